@@ -1,0 +1,84 @@
+"""The fingerprinting methods that fpstream is measured against, on the raw survey, with scikit-learn."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
+from sklearn.metrics import pairwise_distances
+
+from fpstream.model.numeric import Index, Real
+from fpstream.model.records import AOA, RSSI, Survey
+
+KS = (1, 2, 3, 4, 5, 7, 9, 13, 21, 31, 51, 101, 201, 401)
+Answer = tuple[Real, Index]  # positions and floors
+
+
+def features(survey: Survey, aps: int, silent_dbm: float) -> tuple[Real, Real]:
+    """(N, APs) dB above silence, and angles with NaN where there is none."""
+    rssi, angle = np.zeros((len(survey), aps)), np.full((len(survey), aps), np.nan)
+    where = survey.scans.owner, survey.scans.ap
+    rssi[where] = np.nan_to_num(survey.scans.values[:, RSSI] - silent_dbm).clip(min=0)
+    angle[where] = survey.scans.values[:, AOA]
+    return rssi, angle
+
+
+def _chords(angle_deg: Real) -> Real:
+    """Angles as points on a circle whose arcs are degrees, so that distances wrap. No angle is the centre."""
+    turn = np.radians(angle_deg)
+    return np.nan_to_num(np.degrees(np.hstack([np.cos(turn), np.sin(turn)])))
+
+
+def _neighbours(distance: Real, survey: Survey, ks: tuple[int, ...]) -> Iterator[tuple[str, Answer]]:
+    order = np.argsort(distance, axis=1)[:, : max(ks)]
+    floors = np.unique(survey.floor)
+    for k in (k for k in ks if k <= len(survey)):
+        nearest = order[:, :k]
+        inverse = 1 / (np.take_along_axis(distance, nearest, axis=1) + 1e-3)
+        for name, weight in (("weighted", inverse), ("even", np.ones_like(inverse))):
+            xy = np.einsum("nk,nkd->nd", weight, survey.xy[nearest]) / weight.sum(axis=1, keepdims=True)
+            votes = np.einsum("nk,nkf->nf", weight, survey.floor[nearest][..., None] == floors)
+            yield f"k={k} {name}", (xy, floors[votes.argmax(axis=1)])
+
+
+def wknn(survey: Survey, test: Survey, aps: int, *, angles: bool = True, k: int = 4, weighted: bool = True) -> Answer:
+    """Euclidean WKNN. With angles, this is DoA-LF: degrees are added to dB."""
+    both = [features(part, aps, -105.0) for part in (test, survey)]
+    rows = [np.hstack([rssi, _chords(angle)]) if angles else rssi for rssi, angle in both]
+    return list(_neighbours(pairwise_distances(*rows), survey, (min(k, len(survey)),)))[not weighted][1]
+
+
+def grid(survey: Survey, test: Survey, aps: int) -> Iterator[tuple[str, Answer]]:
+    """KNN over representations, distances and K, then tree ensembles."""
+    silent_dbm = float(np.nanmin(survey.scans.values[:, RSSI])) - 1
+    heard = np.unique(survey.scans.ap)
+    (rssi, angle), (test_rssi, test_angle) = ([f[:, heard] for f in features(s, aps, silent_dbm)] for s in (survey, test))
+    has_angles = not np.isnan(angle).all()
+    for form, power in (("linear", 1.0), ("powed", np.e)):
+        for scale in (0.0, 0.1, 0.3, 1.0, 3.0) if has_angles and form == "linear" else (0.0,):
+            rows = [r**power for r in (test_rssi, rssi)]
+            if scale:
+                rows = [np.hstack([r, scale * _chords(a)]) for r, a in zip(rows, (test_angle, angle), strict=True)]
+            manhattan = pairwise_distances(*rows, metric="manhattan")
+            distances = {"Euclidean": pairwise_distances(*rows), "Manhattan": manhattan}
+            if not scale:
+                distances["Sørensen"] = manhattan / (rows[0].sum(axis=1)[:, None] + rows[1].sum(axis=1) + 1e-9)
+            for metric, distance in distances.items():
+                for name, answer in _neighbours(distance, survey, KS):
+                    yield f"{metric} KNN, {form}, {f'angles x{scale}, ' if scale else ''}{name}", answer
+    rows = [np.hstack([r, _chords(a)]) if has_angles else r for r, a in ((rssi, angle), (test_rssi, test_angle))]
+    floors = np.unique(survey.floor)
+    targets = np.column_stack([survey.xy, 5.0 * (survey.floor[:, None] == floors)])
+    for forest in (ExtraTreesRegressor, RandomForestRegressor):
+        guess = forest(100, max_features=0.3, random_state=0).fit(rows[0], targets).predict(rows[1])
+        yield forest.__name__.removesuffix("Regressor"), (guess[:, :2], floors[guess[:, 2:].argmax(axis=1)])
+
+
+def score(answer: Answer, test: Survey) -> tuple[float, float]:
+    """Mean error in metres and floor hit rate, over the rows that heard something."""
+    heard = np.diff(test.scans.start) > 0
+    return float(np.linalg.norm(answer[0] - test.xy, axis=1)[heard].mean()), float((answer[1] == test.floor)[heard].mean())
+
+
+def best(survey: Survey, test: Survey, aps: int) -> tuple[float, float, str]:
+    """The grid's winner, chosen on the test rows themselves: an advantage that fpstream does not get."""
+    return min((*score(answer, test), name) for name, answer in grid(survey, test, aps))

@@ -1,0 +1,1 @@
+"""Directions of arrival from array snapshots."""

@@ -1,0 +1,1 @@
+"""Records, the site and errors: the vocabulary of every other package."""

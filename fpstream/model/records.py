@@ -1,0 +1,134 @@
+"""The records that pass between stages. Hot stages take many at once, as arrays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Literal, Self
+
+import numpy as np
+from msgspec import Struct
+
+from fpstream.model.numeric import Complex, Index, Mask, Real
+
+# The columns of a reading's values: dBm, degrees and degrees squared. NaN is "not measured".
+RSSI, AOA, AOA_VAR, ELEVATION, ELEVATION_VAR = range(5)
+COLUMNS = 5
+
+Method = Literal["posterior", "doa-lf", "wknn", "knn", "nn"]
+
+
+@dataclass(frozen=True, slots=True)
+class Scans:
+    """N scans, each holding what the APs measured of one device at one moment.
+
+    Scan n owns readings start[n]:start[n + 1]. An AP with no reading did not hear the device. A reading whose
+    values are all NaN says "unknown": that AP's silence is no evidence.
+    """
+
+    start: Index  # (N + 1,)
+    ap: Index  # (K,)
+    values: Real  # (K, COLUMNS)
+
+    def __len__(self) -> int:
+        return len(self.start) - 1
+
+    @classmethod
+    def of(cls, scans: Sequence[dict[int, Sequence[float]]]) -> Self:
+        """From one {AP index: values} a scan."""
+        start = np.zeros(len(scans) + 1, np.int64)
+        np.cumsum([len(scan) for scan in scans], out=start[1:])
+        ap = np.fromiter(chain.from_iterable(scans), np.int64, start[-1])
+        flat = chain.from_iterable(chain.from_iterable(map(dict.values, scans)))
+        return cls(start, ap, np.fromiter(flat, np.float64, len(ap) * COLUMNS).reshape(-1, COLUMNS))
+
+    @property
+    def owner(self) -> Index:
+        """(K,) the scan that each reading belongs to."""
+        return np.repeat(np.arange(len(self)), self.start[1:] - self.start[:-1])
+
+    def readings_of(self, rows: Index) -> Index:
+        counts = self.start[rows + 1] - self.start[rows]
+        return np.repeat(self.start[rows] - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+
+    def take(self, rows: Index) -> "Scans":
+        readings = self.readings_of(rows)
+        start = np.concatenate(([0], np.cumsum(self.start[rows + 1] - self.start[rows])))
+        return Scans(start, self.ap[readings], self.values[readings])
+
+    def keep(self, readings: Mask) -> "Scans":
+        """The same scans with only the chosen readings."""
+        return Scans(np.concatenate(([0], np.cumsum(readings)))[self.start], self.ap[readings], self.values[readings])
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    """Scans taken at known places."""
+
+    ids: list[str]
+    sessions: list[str]
+    xy: Real  # (N, 2)
+    floor: Index  # (N,)
+    scans: Scans
+    snapshots: dict[int, Complex] = field(default_factory=dict)  # reading -> (elements, snapshots)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls([], [], np.empty((0, 2)), np.empty(0, np.int64), Scans.of([]))
+
+    def take(self, rows: Index) -> "Survey":
+        old = self.scans.readings_of(rows).tolist() if self.snapshots else []
+        snapshots = {new: self.snapshots[reading] for new, reading in enumerate(old) if reading in self.snapshots}
+        ids, sessions = [self.ids[row] for row in rows], [self.sessions[row] for row in rows]
+        return Survey(ids, sessions, self.xy[rows], self.floor[rows], self.scans.take(rows), snapshots)
+
+
+@dataclass(frozen=True, slots=True)
+class Estimates:
+    """One untracked estimate a scan. `xy` is NaN where there is none."""
+
+    xy: Real  # (N, 2)
+    cov: Real  # (N, 3) xx, xy, yy
+    floor_chance: Real  # (N, floors of the map)
+    crlb_m: Real  # (N,) NaN where the Fisher matrix is singular
+    spread: Real  # (N, 3) the posterior's own covariance, which `cov` is calibrated from
+    facts: Real  # (N, 6) see fpstream.uncertainty
+    residuals: Real  # (K, 3) measured minus expected RSSI and direct angle, and the variance of an RSSI that was used
+
+    @property
+    def found(self) -> Mask:
+        return ~np.isnan(self.xy[:, 0])
+
+
+class Point(Struct, gc=False):
+    x: float
+    y: float
+
+
+class Fix(Struct, gc=False):
+    """A position as published. docs/protocol.md gives each field's meaning."""
+
+    device: str
+    t: float
+    x: float
+    y: float
+    floor: int
+    crlb_m: float | None
+    cov: tuple[tuple[float, float], tuple[float, float]]
+    r95_m: float
+    aps: list[str]
+    map: int
+    method: str
+    vx: float
+    vy: float
+    raw: Point
+    zones: list[str]
+
+
+class Event(Struct, gc=False):
+    device: str
+    t: float
+    event: Literal["enter", "exit", "lost"]
+    zone: str | None

@@ -1,0 +1,92 @@
+"""The site as its operator describes it."""
+
+import math
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from fpstream.model import limits
+
+Id = Annotated[str, Meta(pattern=rf"\A{limits.ID_PATTERN}\Z")]
+Metres = Annotated[float, Meta(ge=-limits.MAX_COORDINATE_M, le=limits.MAX_COORDINATE_M)]
+Degrees = Annotated[float, Meta(ge=-limits.MAX_ANGLE_DEG, le=limits.MAX_ANGLE_DEG)]
+Floor = Annotated[int, Meta(ge=-limits.MAX_FLOOR, le=limits.MAX_FLOOR)]
+Count = Annotated[int, Meta(ge=2, le=limits.MAX_ELEMENTS)]
+Wavelengths = Annotated[float, Meta(ge=0.01, le=limits.MAX_APERTURE_WAVELENGTHS)]
+Offset = Annotated[float, Meta(ge=-limits.MAX_APERTURE_WAVELENGTHS, le=limits.MAX_APERTURE_WAVELENGTHS)]
+Bounds = tuple[float, float, float, float]
+
+
+class Strict(Struct, frozen=True, forbid_unknown_fields=True):
+    """An immutable record that refuses keys it does not know."""
+
+
+class Array(Strict, frozen=True):
+    """An antenna array. Lengths are in wavelengths."""
+
+    kind: Literal["ula", "ura", "uca", "custom"]
+    elements: Count | None = None
+    spacing: Wavelengths = 0.5
+    rows: Count | None = None
+    columns: Count | None = None
+    radius: Wavelengths | None = None
+    positions: tuple[tuple[Offset, Offset, Offset], ...] | None = None
+
+    def __post_init__(self) -> None:
+        keys = {"ula": ["elements"], "uca": ["elements"], "ura": ["rows", "columns"], "custom": ["positions"]}
+        needed = keys[self.kind]
+        if any(getattr(self, key) is None for key in needed):
+            raise ValueError(f'a "{self.kind}" array needs {" and ".join(needed)}. Add what is missing')
+        allowed = [*needed, "radius"] if self.kind == "uca" else needed
+        for key in ("rows", "columns", "radius", "positions"):
+            if key not in allowed and getattr(self, key) is not None:
+                raise ValueError(f'a "{self.kind}" array has no {key}. Remove it, or change kind')
+        if self.elements not in (None, self.size):
+            raise ValueError(f"elements is {self.elements} but the layout has {self.size}. Remove elements")
+        if not (3 if self.kind == "uca" else 2) <= self.size <= limits.MAX_ELEMENTS:
+            raise ValueError(f"an array has 2 to {limits.MAX_ELEMENTS} elements, and a circle at least 3")
+        if self.positions and len(set(self.positions)) < self.size:
+            raise ValueError("two elements share a position. Give each its own [x, y, z]")
+
+    @property
+    def size(self) -> int:
+        if self.rows and self.columns:
+            return self.rows * self.columns
+        return len(self.positions) if self.positions is not None else self.elements or 0
+
+
+class AccessPoint(Strict, frozen=True):
+    id: Id
+    position: tuple[Metres, Metres, Metres] | None = None
+    heading_deg: Degrees | None = None
+    tilt_deg: Degrees = 0.0
+    roll_deg: Degrees = 0.0
+    floor: Floor = 0
+    array: Array | None = None
+
+    def __post_init__(self) -> None:
+        if self.heading_deg is not None and self.position is None:
+            raise ValueError("has heading_deg but no position. Add position = [x, y, z], or remove heading_deg")
+
+
+class Zone(Strict, frozen=True):
+    id: Id
+    polygon: Annotated[tuple[tuple[Metres, Metres], ...], Meta(min_length=3, max_length=1000)]
+    floor: Floor = 0
+
+
+class Site(Struct, frozen=True):
+    """What positioning needs to know. Readings name an AP by its index in `aps`."""
+
+    aps: tuple[AccessPoint, ...]
+    bounds: Bounds | None = None
+    device_height_m: float = 1.2
+
+    @property
+    def ap_ids(self) -> list[str]:
+        return [ap.id for ap in self.aps]
+
+    def admits(self, x: float, y: float) -> bool:
+        """Whether a survey place is credible: inside the bounds, give or take a wall."""
+        x_min, y_min, x_max, y_max = self.bounds or (-math.inf, -math.inf, math.inf, math.inf)
+        return x_min - 1 <= x <= x_max + 1 and y_min - 1 <= y <= y_max + 1

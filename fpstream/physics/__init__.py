@@ -1,0 +1,1 @@
+"""Array geometry, frames and path loss."""

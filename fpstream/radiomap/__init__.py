@@ -1,0 +1,1 @@
+"""The radio map, and its completion from a survey."""

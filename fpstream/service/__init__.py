@@ -1,0 +1,1 @@
+"""The daemon: everything that has a socket or a clock."""

@@ -1,0 +1,1 @@
+"""MQTT topics and payloads, to and from records."""

@@ -1,0 +1,8 @@
+"""A simulated site for fpstream. It shares no code with the estimator, so that a sign error cannot cancel itself."""
+
+from fpsim.channel import Channel
+from fpsim.faults import Fault
+from fpsim.scene import Ap, Blocker, Scene, SceneError, Wall, hall, load_scene
+from fpsim.world import World
+
+__all__ = ["Ap", "Blocker", "Channel", "Fault", "Scene", "SceneError", "Wall", "World", "hall", "load_scene"]

@@ -1,0 +1,146 @@
+"""Scenes: the room, its APs and its radio conditions, in code or in TOML."""
+
+import json
+import math
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+
+from fpsim.faults import Fault
+
+Positive = Annotated[float, Meta(gt=0, le=1e5)]
+Spread = Annotated[float, Meta(ge=0, le=1e3)]
+Side = Annotated[int, Meta(ge=2, le=256)]
+
+
+class SceneError(Exception):
+    """A scene file is missing or wrong."""
+
+
+class Record(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class Array(Record, frozen=True):
+    """As in the daemon's config. Lengths are in wavelengths."""
+
+    kind: Literal["ula", "ura", "uca", "custom"]
+    elements: Side | None = None
+    spacing: Positive = 0.5
+    rows: Side | None = None
+    columns: Side | None = None
+    radius: Positive | None = None
+    positions: tuple[tuple[float, float, float], ...] | None = None
+
+    def __post_init__(self) -> None:
+        if not self.layout():
+            raise ValueError("the array has no elements. Give elements, rows and columns, or positions")
+
+    def layout(self) -> list[tuple[float, float, float]]:
+        count, step = self.elements or 0, self.spacing
+        if self.kind == "ula":
+            return [(0, m * step, 0) for m in range(count)]
+        if self.kind == "ura":
+            return [(r * step, c * step, 0) for r in range(self.rows or 0) for c in range(self.columns or 0)]
+        if self.kind == "uca" and count:
+            radius, turn = self.radius or step / 2 / math.sin(math.pi / count), math.tau / count
+            return [(radius * math.cos(m * turn), radius * math.sin(m * turn), 0) for m in range(count)]
+        return list(self.positions or ())
+
+
+class Ap(Record, frozen=True):
+    id: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_:-]{1,64}\Z")]
+    position: tuple[float, float, float]
+    heading_deg: float = 0.0
+    tilt_deg: float = 0.0
+    floor: int = 0
+    array: Array | None = None  # none: the AP reports RSSI alone
+
+
+class Blocker(Record, frozen=True):
+    """An upright cylinder, such as a pillar or a rack."""
+
+    x: float
+    y: float
+    radius_m: Positive = 0.5
+    loss_db: Spread = 20.0
+
+
+class Wall(Record, frozen=True):
+    """A partition that weakens what passes through it and reflects some of it."""
+
+    start: tuple[float, float]
+    end: tuple[float, float]
+    loss_db: Spread = 12.0
+
+
+class Scene(Record, frozen=True):
+    aps: Annotated[tuple[Ap, ...], Meta(min_length=1)] = msgspec.field(name="ap")
+    size_m: tuple[Positive, Positive] = (30.0, 20.0)
+    seed: Annotated[int, Meta(ge=0)] = 0
+    frequency_ghz: Positive = 60.0
+    path_loss_exponent: Positive = 2.0
+    power_dbm: float = 25.0  # sent, with both antennas' gains
+    noise_dbm: float = -85.0  # at each element
+    sensitivity_dbm: float = -92.0
+    range_m: Positive = 1e5
+    shadowing_db: Spread = 2.0
+    shadowing_length_m: Positive = 3.0
+    rssi_noise_db: Spread = 1.5
+    echo_loss_db: Spread = 8.0  # of one reflection from a wall
+    floor_loss_db: Spread = 15.0
+    floor_height_m: Positive = 3.5
+    heading_error_deg: Spread = 2.0  # standard deviations, drawn once for each AP or element
+    phase_error_deg: Spread = 6.0
+    gain_error_db: Spread = 0.5
+    snapshots: Annotated[int, Meta(ge=1, le=4096)] = 32
+    device_height_m: float = 1.2
+    speed_m_s: Spread = 1.0
+    blockers: tuple[Blocker, ...] = msgspec.field(default=(), name="blocker")
+    walls: tuple[Wall, ...] = msgspec.field(default=(), name="wall")
+    faults: tuple[Fault, ...] = msgspec.field(default=(), name="fault")
+
+    def __post_init__(self) -> None:
+        if unknown := {fault.ap for fault in self.faults} - {ap.id for ap in self.aps}:
+            raise ValueError(f"a fault names {min(unknown)!r}, which is not an AP of the scene")
+
+    @property
+    def floors(self) -> list[int]:
+        return sorted({ap.floor for ap in self.aps})
+
+    def site_toml(self) -> str:
+        """The [site] and [[ap]] tables of a daemon config that describes this scene as its installer believes it."""
+        lines = ["[site]", f"bounds = {[0, 0, *self.size_m]}", f"device_height_m = {self.device_height_m}"]
+        for ap in self.aps:
+            keys = msgspec.to_builtins(ap) | {"heading_deg": ap.heading_deg}
+            lines += ["", "[[ap]]", *(f"{key} = {_toml(value)}" for key, value in keys.items())]
+        return "\n".join(lines) + "\n"
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + " }"
+    return json.dumps(value)
+
+
+def load_scene(path: Path) -> Scene:
+    try:
+        return msgspec.convert(tomllib.loads(path.read_text(encoding="utf-8-sig")), Scene)
+    except UnicodeDecodeError:
+        raise SceneError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
+    except (OSError, tomllib.TOMLDecodeError, msgspec.ValidationError, RecursionError) as error:
+        raise SceneError(f"{path}: {error}") from None
+
+
+def hall(seed: int = 0, *, blockers: int = 8, elements: int = 8, **changes: Any) -> Scene:
+    """A 30 x 20 m hall at 60 GHz with six line arrays on its walls. The seed also places the blockers."""
+    mounts = [(0.2, 0.2, 45), (29.8, 0.2, 135), (29.8, 19.8, -135), (0.2, 19.8, -45), (15, 0.2, 90), (15, 19.8, -90)]
+    array = Array("ula", elements)
+    aps = tuple(Ap(f"ap{n}", (x, y, 2.8), heading, array=array) for n, (x, y, heading) in enumerate(mounts, 1))
+    drawn = np.random.default_rng([seed, 1]).uniform([3, 3, 0.3], [27, 17, 0.9], (blockers, 3)).round(2).tolist()
+    scene = Scene(aps, seed=seed, blockers=tuple(Blocker(*values) for values in drawn))
+    return msgspec.structs.replace(scene, **changes)
