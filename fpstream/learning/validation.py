@@ -57,13 +57,12 @@ def validate(site: Site, survey: Survey, recipes: Recipes) -> tuple[Trust, HeldO
     held = HeldOut(rows, places.of_sample[rows], np.linalg.norm(error, axis=1))
     count = len(np.unique(held.place))
     trust = replace(trust, typical_misfit=max(float(np.median(facts[:, uncertainty.MISFIT])), 0.5))
-    # A few places say little about the tail: aim higher, and do not shrink the ellipse on their word.
-    wanted = min(0.95 * (1 + 1 / count), 0.975)
-    for scale in np.geomspace(0.4 if count >= 50 else 1.0, 12, 40).tolist():
-        trust = replace(trust, cov_scale=scale)
-        cov = widened(spread, facts, trust, folds[0][0].header.lattice)[:, :3]
-        if held.by_place(1.0 * (uncertainty.mahalanobis2(error, cov) <= uncertainty.CHI2_95)).mean() >= wanted:
+    for scale in np.geomspace(0.3, 12, 50).tolist():
+        cov = widened(spread, facts, replace(trust, cov_scale=scale), folds[0][0].header.lattice)[:, :3]
+        if held.by_place(1.0 * (uncertainty.mahalanobis2(error, cov) <= uncertainty.CHI2_95)).mean() >= 0.95:
             break
+    sure = count / (count + 8)  # a few places say little about the tail
+    trust = replace(trust, cov_scale=scale**sure * trust.cov_scale ** (1 - sure))
     return replace(trust, steady_share=_steady_share(held, error / np.sqrt(cov[:, :1] + cov[:, 2:]))), held
 
 

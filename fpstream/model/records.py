@@ -101,13 +101,29 @@ class Estimates:
     def found(self) -> Mask:
         return ~np.isnan(self.xy[:, 0])
 
+    def patch(self, rows: Index, readings: Index, other: "Estimates") -> None:
+        """Overwrite some scans, which own those readings."""
+        for name in self.__slots__:
+            getattr(self, name)[readings if name == "residuals" else rows] = getattr(other, name)
+
+
+class Batch(Struct, gc=False):
+    """One AP's readings of several devices, checked. A single reading is a batch of one, and a heartbeat of none."""
+
+    ap: int
+    received_s: float
+    devices: list[str]
+    seqs: list[int | None]
+    values: list[list[float]]  # COLUMNS each
+    snapshots: Complex | None = None  # (devices, elements, snapshots)
+
 
 class Point(Struct, gc=False):
     x: float
     y: float
 
 
-class Fix(Struct, gc=False):
+class Fix(Struct, gc=False, omit_defaults=True):
     """A position as published. docs/protocol.md gives each field's meaning."""
 
     device: str
@@ -124,7 +140,9 @@ class Fix(Struct, gc=False):
     vx: float
     vy: float
     raw: Point
-    zones: list[str]
+    zones: tuple[str, ...]
+    latitude: float | None = None
+    longitude: float | None = None
 
 
 class Event(Struct, gc=False):

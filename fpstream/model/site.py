@@ -75,6 +75,14 @@ class Zone(Strict, frozen=True):
     floor: Floor = 0
 
 
+class Origin(Strict, frozen=True):
+    """Where the site's (0, 0) lies on the WGS 84 ellipsoid."""
+
+    latitude: Annotated[float, Meta(ge=-89, le=89)]
+    longitude: Annotated[float, Meta(ge=-180, le=180)]
+    rotation_deg: Degrees = 0.0  # of the site's +x, counter-clockwise from east
+
+
 class Site(Struct, frozen=True):
     """What positioning needs to know. Readings name an AP by its index in `aps`."""
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fpstream.model.numeric import Real
-from fpstream.model.site import AccessPoint
+from fpstream.model.site import AccessPoint, Origin
 from fpstream.physics.antenna import line_axis
 
 MIN_RANGE_M = 0.5  # path loss has no meaning in the near field
@@ -66,3 +66,15 @@ def _rotation(heading_deg: float, tilt_deg: float, roll_deg: float) -> Real:
 def range_db(squared_range_m2: Real) -> Real:
     """10 log10 of the range in metres: path loss is this times the exponent."""
     return 5 * np.log10(np.maximum(squared_range_m2, MIN_RANGE_M**2))
+
+
+def latitude_longitude(origin: Origin, xy: Real) -> Real:
+    """(N, 2) degrees, on the plane that touches the ellipsoid at the origin."""
+    flattening, latitude = 1 / 298.257223563, np.radians(origin.latitude)
+    eccentricity2 = flattening * (2 - flattening)
+    squash = 1 - eccentricity2 * np.sin(latitude) ** 2
+    across_m = 6378137.0 / np.sqrt(squash)
+    east_north = (xy @ (1, 1j)) * np.exp(1j * np.radians(origin.rotation_deg))
+    north_deg = np.degrees(east_north.imag / (across_m * (1 - eccentricity2) / squash))
+    east_deg = np.degrees(east_north.real / (across_m * np.cos(latitude)))
+    return np.column_stack([origin.latitude + north_deg, wrap_deg(origin.longitude + east_deg)])

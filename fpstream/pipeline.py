@@ -1,0 +1,199 @@
+"""The stages in order: MUSIC, grouping, matching, tracking, zones. Every command and the daemon drive this one."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fpstream import uncertainty
+from fpstream.config import Config
+from fpstream.devices import CONFIRMED_AFTER, Device, Devices
+from fpstream.direction.finder import corrections, finder_for
+from fpstream.grouping import LIVE_S, Group, Grouper, Liveness, members
+from fpstream.health import Finding, Health, survey_findings
+from fpstream.matching.likelihood import BOX, SILENCE
+from fpstream.matching.matcher import NO_PRIOR, Matcher
+from fpstream.model.errors import BadMessageError
+from fpstream.model.numeric import Complex, Index, Mask, Real
+from fpstream.model.records import AOA, AOA_VAR, COLUMNS, RSSI, Batch, Estimates, Event, Fix, Point, Scans
+from fpstream.model.site import Array
+from fpstream.physics.geometry import latitude_longitude
+from fpstream.radiomap.map import ApFit, RadioMap
+from fpstream.tracking.tracker import Tracker
+from fpstream.zones import Zones
+
+UNKNOWN = (math.nan,) * COLUMNS
+STUCK_MEMORY_S = 10.0
+
+
+class Solved(NamedTuple):
+    """The scans that gave a fix."""
+
+    estimates: Estimates  # of every scan
+    rows: Index
+    tracked: Real  # (rows, 8) x, y, xx, xy, yy, vx, vy and the floor's index
+    floor: Index
+    r95_m: Real
+
+
+class Pipeline:
+    """Has no clock and does no I/O. Times are seconds on any clock that never steps back."""
+
+    def __init__(self, config: Config, on_bad: Callable[[int, BadMessageError], None] = lambda ap, error: None) -> None:
+        self.site, self.on_bad = config.site, on_bad
+        self._ap_ids = self.site.ap_ids
+        self.liveness, self.devices, self.tracker = Liveness(len(config.aps)), Devices(0), Tracker()
+        self.grouper: Grouper[list[float]] = Grouper(self.liveness, 0, 0, 0)
+        self.health = Health(self.site, (ApFit(),) * len(config.aps))
+        self.matcher: Matcher | None = None
+        self.version = 0
+        self.counts: Counter[str] = Counter()
+        self._gains: dict[int, Complex] = {}
+        self._live_mask, self._started_s = -1, math.inf
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        """Take up a config that has the same site. Tracks go on."""
+        self.config, self.zones = config, Zones(config.zones)
+        self.grouper.window_s, self.grouper.max_age_s = config.grouping.window_s, config.grouping.max_age_s
+        self.devices.limit = self.grouper.limit = config.limits.devices
+        if self.matcher:
+            self.use(self.prepare(self.matcher.map), self.version)
+
+    def prepare(self, radio_map: RadioMap) -> Matcher:
+        """The slow half of changing maps, which is safe on another thread."""
+        matching = self.config.matching
+        return Matcher(radio_map.for_aps(self._ap_ids), matching.method, matching.k, scaled=matching.scale_by_noise)
+
+    def use(self, matcher: Matcher | None, version: int) -> None:
+        self.matcher, self.version, self._live_mask = matcher, version, -1
+        if matcher:
+            header = matcher.map.header
+            arrays = [(n, ap.array, fit) for n, (ap, fit) in enumerate(zip(self.site.aps, header.fits, strict=True))]
+            self._gains = {n: corrections(fit.element_phases_deg, array.size) for n, array, fit in arrays if array}
+            self._frame = np.array([header.lattice.x, header.lattice.y, header.lattice.cell_m, header.spacing_m])
+            self._floors = np.array(header.lattice.floors)
+            self.tracker.use_floors(header.lattice.floors)
+            self.health.use(header.fits)
+            matcher.distrust(self.health.faulty)
+
+    def receive(self, batches: list[Batch]) -> None:
+        """Run MUSIC on all the snapshots at once, and add the readings to their groups."""
+        for batch in batches:
+            self.liveness.published(batch.ap, batch.received_s)
+        self._find_directions(batches)
+        add = self.grouper.add
+        for batch in batches:
+            ap, now_s = batch.ap, batch.received_s
+            self.counts["readings"] += len(batch.devices)
+            for device, values, seq in zip(batch.devices, batch.values, batch.seqs, strict=True):
+                if math.isnan(values[AOA_VAR]):
+                    self.on_bad(ap, BadMessageError("snapshots", f"{device}: iq is all zero, or holds NaN or infinity"))
+                else:
+                    add(device, ap, values, now_s, seq, values[AOA_VAR])
+
+    def due(self, now_s: float, epoch_s: float = 0.0) -> tuple[list[Fix], list[Event]]:
+        """Fixes for the groups that have closed. `epoch_s` turns this clock's times into Unix times."""
+        self.liveness.expire(now_s)
+        groups = self.grouper.due(now_s)
+        if not groups or not self.matcher:
+            self.counts["unfixed"] += len(groups)
+            return [], []
+        if self._live_mask != self.liveness.mask:
+            self._live_mask, live = self.liveness.mask, np.zeros(len(self._ap_ids), bool)
+            live[list(members(self._live_mask))] = True
+            self.matcher.set_live(live)
+        devices = [self.devices.seen(group.device, group.opened_s) for group in groups]
+        for device in devices if self.config.tracking.enabled else ():
+            if not device.slot and not device.forgotten:
+                device.slot = self.tracker.open()
+        scans = Scans.of([g.readings | dict.fromkeys(members(g.missing), UNKNOWN) if g.missing else g.readings for g in groups])
+        about = np.array([(group.opened_s, group.novelty, group.silence_counts) for group in groups]).T.copy()
+        slots = np.array([device.slot for device in devices]) * self.config.tracking.enabled
+        solved = self.solve(self.matcher, scans, slots, *about)
+        self.health.observe(scans, solved.estimates, solved.rows, solved.estimates.xy[solved.rows], now_s)
+        self.counts["unfixed"] += len(groups) - len(solved.rows)
+        used = ~np.isnan(self.matcher.usable(scans)[:, RSSI : AOA + 1]).all(axis=1)
+        return self._report(groups, devices, scans.keep(used), solved, epoch_s)
+
+    def solve(self, matcher: Matcher, scans: Scans, slots: Index, times_s: Real, novelty: Real, silence: Real | Mask) -> Solved:
+        """Match near each track, search everywhere for the scans that do not fit there, and update the tracks."""
+        priors, trust = NO_PRIOR.repeat(len(scans), axis=0), matcher.map.header.trust
+        priors[:, SILENCE] = silence
+        self.tracker.advise(slots, times_s, self._frame, priors)
+        estimates = matcher(scans, priors)
+        odd = ~(estimates.facts[:, uncertainty.MISFIT] < 2 * trust.typical_misfit) | ~estimates.found
+        if len(again := np.flatnonzero(odd & (priors[:, BOX] > -np.inf))):
+            priors[:, BOX:] = NO_PRIOR[:, BOX:]
+            estimates.patch(again, scans.readings_of(again), matcher(scans.take(again), priors[again]))
+        rows = np.flatnonzero(estimates.found)
+        columns = [estimates.xy, estimates.cov, times_s, novelty, estimates.facts[:, uncertainty.OFFSET]]
+        fixes = np.column_stack(columns)[rows]
+        tracked = self.tracker.update(slots[rows], fixes, estimates.floor_chance[rows], trust.steady_share)
+        return Solved(estimates, rows, tracked, self._floors[tracked[:, 7].astype(int)], uncertainty.r95_m(tracked[:, 2:5]))
+
+    def tick(self, now_s: float, epoch_s: float = 0.0) -> list[Event]:
+        """Housekeeping, about once a second: forget devices that have gone, and judge the APs."""
+        self._started_s = min(self._started_s, now_s)
+        self.liveness.expire(now_s)
+        self.grouper.expire(now_s)
+        if self.health.check(now_s) and self.matcher:
+            self.matcher.distrust(self.health.faulty)
+        gone = self.devices.expire(now_s - self.config.tracking.lost_after_s)
+        for device in gone:
+            self.tracker.close(device.slot)
+        return [Event(device.id, now_s + epoch_s, "lost", None) for device in gone if device.fixes >= CONFIRMED_AFTER]
+
+    def findings(self, now_s: float) -> list[Finding]:
+        silent = self.liveness.everyone & ~self.liveness.mask if now_s - self._started_s >= LIVE_S else 0
+        found = [Finding(self._ap_ids[ap], "silent") for ap in members(silent)]
+        found += [Finding(self._ap_ids[ap], "stuck") for ap, at_s in self.grouper.stuck.items() if now_s - at_s < STUCK_MEMORY_S]
+        return found + self.health.findings + (survey_findings(self.site, self.matcher.map.header.fits) if self.matcher else [])
+
+    def _find_directions(self, batches: list[Batch]) -> None:
+        alike: dict[tuple[Array, int], list[tuple[Batch, Complex]]] = defaultdict(list)
+        for batch in batches:
+            if batch.snapshots is not None and (array := self.site.aps[batch.ap].array):
+                alike[array, batch.snapshots.shape[2]].append((batch, batch.snapshots))
+        for (array, _), pairs in alike.items():
+            gains = None
+            if self._gains:
+                gains = np.array([self._gains[batch.ap] for batch, _ in pairs]).repeat([len(iq) for _, iq in pairs], axis=0)
+            angles = iter(finder_for(array)(np.concatenate([iq for _, iq in pairs]), gains).angles.tolist())
+            for batch, _ in pairs:
+                for values in batch.values:
+                    values[AOA:] = next(angles)
+
+    def _report(
+        self, groups: list[Group[list[float]]], devices: list[Device], used: Scans, solved: Solved, epoch_s: float
+    ) -> tuple[list[Fix], list[Event]]:
+        rows, tracked = solved.rows.tolist(), solved.tracked
+        devices, times = [devices[row] for row in rows], [groups[row].opened_s + epoch_s for row in rows]
+        events, zones = [], [()] * len(rows)
+        if self.config.zones or any(device.zones for device in devices):
+            events, zones = self.zones.update(devices, times, tracked[:, :2], solved.floor, solved.r95_m)
+        estimates, start, names = solved.estimates, used.start.tolist(), [self._ap_ids[ap] for ap in used.ap.tolist()]
+        metres = np.column_stack([tracked[:, :2], tracked[:, 5:7], estimates.xy[rows], estimates.crlb_m[rows], solved.r95_m])
+        columns = rows, devices, times, zones, solved.floor.tolist(), metres.round(4).tolist(), tracked[:, 2:5].tolist()
+        fixes, method = [], self.config.matching.method
+        for row, device, t, inside, floor, (x, y, vx, vy, *raw, crlb, r95), (xx, xy, yy) in zip(*columns, strict=True):
+            self.devices.count_fix(device)
+            bound, aps, cov = None if math.isnan(crlb) else crlb, names[start[row] : start[row + 1]], ((xx, xy), (xy, yy))
+            fixes.append(Fix(device.id, t, x, y, floor, bound, cov, r95, aps, self.version, method, vx, vy, Point(*raw), inside))
+        if origin := self.config.site_table.origin:
+            for fix, place in zip(fixes, latitude_longitude(origin, tracked[:, :2]).round(8).tolist(), strict=True):
+                fix.latitude, fix.longitude = place
+        if self.config.output.min_interval_s or self.config.output.min_distance_m:
+            fixes = [fix for fix, device in zip(fixes, devices, strict=True) if self._is_news(fix, device)]
+        return fixes, events
+
+    def _is_news(self, fix: Fix, device: Device) -> bool:
+        if device.sent:
+            (t, x, y, *where), output = device.sent, self.config.output
+            still = math.hypot(fix.x - x, fix.y - y) < output.min_distance_m and where == [fix.floor, fix.zones]
+            if still or 0 <= fix.t - t < output.min_interval_s:
+                return False
+        device.sent = fix.t, fix.x, fix.y, fix.floor, fix.zones
+        return True

@@ -1,0 +1,1 @@
+"""Tracks: position, velocity, floor and RSSI offset of each device over time."""

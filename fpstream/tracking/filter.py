@@ -1,0 +1,181 @@
+"""Three interacting Kalman filters a device (still, walking, driving), as compiled loops.
+
+Part of a fix's error repeats while the device stays near one place, and no filter can average that part away. It is
+kept out of the filters' own covariance and added back on output, fading as the device moves on.
+"""
+
+import math
+
+from fpstream.model.numeric import Index, Real, compiled
+
+SPEEDS_M_S = (0.03, 0.6, 2.0)  # each model's typical speed along one axis
+MODELS = len(SPEEDS_M_S)
+COURSE_S = 5.0  # how long a velocity lasts
+SWITCH_S = 20.0  # how long a kind of motion lasts
+GATE = 16.0  # squared Mahalanobis distance past which a fix is an outlier, or a jump
+MAX_GAP_S = 10.0  # a longer silence starts the track anew
+COAST_S = 1.5  # after a longer one, a surprising fix is a jump at once
+STEADY_M = 2.0  # how far a device moves before its steady error is a new one
+FLOOR_S = 60.0  # how long a floor lasts
+FLOOR_SURE = 0.9  # the belief that a change of floor takes
+
+# A track is (MODELS + 1, 4, 5): for each model and then for their blend, the covariance with the mean beside it.
+STATE = 4
+# Its notes, which end with each model's weight.
+TIME, COUNT, MISSES, FLOOR, OFFSET, KEPT, SHARED, COV, WEIGHTS = 0, 1, 2, 3, 4, 5, 6, 7, 10
+NOTES = WEIGHTS + MODELS
+
+
+@compiled
+def _predict(track: Real, notes: Real, dt: float) -> None:
+    switch, keep = (1 - math.exp(-dt / SWITCH_S)) / MODELS + 1e-4, math.exp(-dt / COURSE_S)
+    carry = COURSE_S * (1 - keep)
+    for m in range(MODELS):
+        own, blend = track[m], track[MODELS]
+        notes[WEIGHTS + m] = (1 - MODELS * switch) * notes[WEIGHTS + m] + switch
+        mix = switch / notes[WEIGHTS + m]
+        for a in range(4):
+            for b in range(4):
+                apart = (own[a, STATE] - blend[a, STATE]) * (own[b, STATE] - blend[b, STATE])
+                own[a, b] += mix * (blend[a, b] - own[a, b] + (1 - mix) * apart)
+        for a in range(4):
+            own[a, STATE] += mix * (blend[a, STATE] - own[a, STATE])
+        for axis in range(2):
+            for b in range(5):
+                own[axis, b] += carry * own[axis + 2, b]
+                own[axis + 2, b] *= keep
+        for axis in range(2):
+            for a in range(4):
+                own[a, axis] += carry * own[a, axis + 2]
+                own[a, axis + 2] *= keep
+        power = SPEEDS_M_S[m] * SPEEDS_M_S[m]
+        for axis in range(2):
+            own[axis, axis] += power * COURSE_S * max(2 * dt - carry * (3 - keep), 0.0)
+            own[axis, axis + 2] += power * carry * (1 - keep)
+            own[axis + 2, axis] += power * carry * (1 - keep)
+            own[axis + 2, axis + 2] += power * (1 - keep * keep)
+
+
+@compiled
+def _correct(track: Real, notes: Real, fix: Real, noise: float, gain: Real) -> float:
+    """Take in the fix unless every model rejects it. Returns the share of it that the position took, or -1."""
+    nearest, total, taken = math.inf, 1e-300, 0.0
+    for apply in range(2):
+        for m in range(MODELS):
+            own = track[m]
+            xx, xy, yy = own[0, 0] + noise * fix[2], own[0, 1] + noise * fix[3], own[1, 1] + noise * fix[4]
+            determinant = xx * yy - xy * xy
+            xx, xy, yy = yy / determinant, -xy / determinant, xx / determinant
+            dx, dy = fix[0] - own[0, STATE], fix[1] - own[1, STATE]
+            squared = dx * dx * xx + 2 * dx * dy * xy + dy * dy * yy
+            nearest = min(nearest, squared)
+            if apply:
+                for a in range(4):
+                    gain[a, 0], gain[a, 1] = own[a, 0] * xx + own[a, 1] * xy, own[a, 0] * xy + own[a, 1] * yy
+                    gain[a, 2], gain[a, 3] = own[a, 0], own[a, 1]
+                for a in range(4):
+                    own[a, STATE] += gain[a, 0] * dx + gain[a, 1] * dy
+                    for b in range(a + 1):
+                        own[a, b] = own[b, a] = own[a, b] - gain[a, 0] * gain[b, 2] - gain[a, 1] * gain[b, 3]
+                notes[WEIGHTS + m] *= math.exp(-0.5 * min(squared, 100.0)) / math.sqrt(determinant)
+                total += notes[WEIGHTS + m]
+                taken += notes[WEIGHTS + m] * (gain[0, 0] + gain[1, 1]) / 2
+        if not nearest < GATE:
+            return -1.0
+    for m in range(MODELS):
+        notes[WEIGHTS + m] /= total
+    return taken / total
+
+
+@compiled
+def _blend(track: Real, notes: Real) -> None:
+    blend = track[MODELS]
+    for a in range(4):
+        blend[a, STATE] = 0.0
+        for m in range(MODELS):
+            blend[a, STATE] += notes[WEIGHTS + m] * track[m, a, STATE]
+    for a in range(4):
+        for b in range(4):
+            blend[a, b] = 0.0
+            for m in range(MODELS):
+                apart = (track[m, a, STATE] - blend[a, STATE]) * (track[m, b, STATE] - blend[b, STATE])
+                blend[a, b] += notes[WEIGHTS + m] * (track[m, a, b] + apart)
+
+
+@compiled
+def _follow_floor(belief: Real, notes: Real, chance: Real, dt: float, fresh: bool) -> None:
+    change, total, best = 1.0 if fresh else 1 - math.exp(-dt / FLOOR_S) + 1e-4, 0.0, 0
+    for f in range(len(belief)):
+        belief[f] = ((1 - change) * belief[f] + change / len(belief)) * math.sqrt(chance[f] + 0.005)
+        total += belief[f]
+        if belief[f] > belief[best]:
+            best = f
+    for f in range(len(belief)):
+        belief[f] /= total
+    if fresh or belief[best] > FLOOR_SURE:
+        notes[FLOOR] = best
+
+
+@compiled
+def update(
+    tracks: Real, all_notes: Real, beliefs: Real, slots: Index, fixes: Real, chances: Real, steady: float, out: Real
+) -> None:
+    """Take in N fixes (x, y, xx, xy, yy, time, novelty, RSSI offset), in order, and fill out (N, 8) with x, y, xx,
+    xy, yy, vx, vy and the floor's index. Slot 0 is nobody's: its fixes come back untracked."""
+    for n in range(len(slots)):
+        track, notes, fix = tracks[slots[n]], all_notes[slots[n]], fixes[n]
+        dt = max(fix[5] - notes[TIME], 0.0)
+        fresh, taken = slots[n] == 0 or notes[COUNT] == 0 or dt > MAX_GAP_S, -1.0
+        _follow_floor(beliefs[slots[n]], notes, chances[n], dt, fresh)
+        if not fresh:
+            _predict(track, notes, dt)
+            taken = _correct(track, notes, fix, (1 - steady / 2) / fix[6], tracks[0, 0])
+            notes[MISSES] = notes[MISSES] + fix[6] if taken < 0 else 0.0
+            fresh = taken < 0 and (notes[MISSES] > 1.5 or dt > COAST_S or notes[COUNT] < 2)
+        if slots[n] == 0 or notes[COUNT] == 0:
+            notes[OFFSET] = notes[COUNT] = 0.0
+        notes[TIME], notes[COUNT] = fix[5] if fresh else notes[TIME] + dt, notes[COUNT] + fix[6]
+        notes[OFFSET] += (fix[7] - notes[OFFSET]) * fix[6] * max(1 / (notes[COUNT] + 3), 0.02)
+        if fresh:
+            for m in range(MODELS):
+                for a in range(4):
+                    for b in range(5):
+                        track[m, a, b] = fix[2 + a + b] if a < 2 and b < 2 else 0.0
+                track[m, 0, STATE], track[m, 1, STATE] = fix[0], fix[1]
+                track[m, 2, 2] = track[m, 3, 3] = SPEEDS_M_S[m] * SPEEDS_M_S[m]
+                notes[WEIGHTS + m] = 1 / MODELS
+            notes[MISSES], taken = 0.0, 1.0
+        _blend(track, notes)
+        blend, doubt = track[MODELS], 0.25 if taken < 0 else 0.0  # a rejected fix may yet be a jump
+        if taken >= 0:
+            speed2 = blend[2, STATE] * blend[2, STATE] + blend[3, STATE] * blend[3, STATE] - blend[2, 2] - blend[3, 3]
+            shared = notes[SHARED] * math.exp(-math.sqrt(max(speed2, 0.0)) * dt / STEADY_M)
+            notes[KEPT] = (1 - taken) * ((1 - taken) * notes[KEPT] + 2 * taken * shared) + taken * taken
+            notes[SHARED] = (1 - taken) * shared + taken
+            for k in range(3):
+                notes[COV + k] += taken * (fix[2 + k] - notes[COV + k])
+        for k in range(3):
+            a, b = k // 2, (k + 1) // 2
+            out[n, 2 + k] = blend[a, b] + (0.0 if fresh else steady * notes[KEPT] * notes[COV + k])
+            out[n, 2 + k] += doubt * (fix[a] - blend[a, STATE]) * (fix[b] - blend[b, STATE])
+        out[n, 0], out[n, 1], out[n, 5], out[n, 6] = blend[0, STATE], blend[1, STATE], blend[2, STATE], blend[3, STATE]
+        out[n, 7] = notes[FLOOR]
+
+
+@compiled
+def advise(tracks: Real, all_notes: Real, slots: Index, times: Real, frame: Real, priors: Real) -> None:
+    """Write each track's RSSI offset, and the box that its device should be in, into priors (N, 6).
+
+    `frame` is the lattice's corner and cell size, then a margin in metres. Every eighth fix gets no box, so that a
+    track cannot hold on to a look-alike place.
+    """
+    for n in range(len(slots)):
+        notes, blend = all_notes[slots[n]], tracks[slots[n], MODELS]
+        if slots[n] == 0 or notes[COUNT] == 0:
+            continue
+        priors[n, 0], dt = notes[OFFSET], times[n] - notes[TIME]
+        if notes[COUNT] >= 3 and int(notes[COUNT] + slots[n]) % 8 and dt < COAST_S and notes[MISSES] == 0:
+            for axis in range(2):
+                reach = frame[3] + 2 * SPEEDS_M_S[-1] * dt + 4 * math.sqrt(blend[axis, axis] + notes[COV + 2 * axis])
+                priors[n, 2 + axis] = (blend[axis, STATE] - reach - frame[axis]) / frame[2]
+                priors[n, 4 + axis] = (blend[axis, STATE] + reach - frame[axis]) / frame[2]
