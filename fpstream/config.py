@@ -115,6 +115,7 @@ class SiteTable(Strict, frozen=True):
 class Http(Strict, frozen=True):
     listen: str | None = None
     token_file: File | None = None
+    show_truth: bool = False
 
     def __post_init__(self) -> None:
         if self.listen is not None and not (self.address[0] and self.address[1]):
@@ -139,6 +140,10 @@ class Adapter(Strict, frozen=True):
     enabled: bool = True
 
 
+class Silabs(Adapter, frozen=True):
+    facing: Literal["down", "up"] = "down"
+
+
 class HomeAssistant(Strict, frozen=True):
     devices: Annotated[tuple[Id, ...], Meta(min_length=1, max_length=1000)]
     min_interval_s: Annotated[float, Meta(ge=0.1, le=86400)] = 5.0
@@ -161,7 +166,7 @@ class Config(Strict, frozen=True):
     http: Http = Http()
     workers: Workers | None = None
     espresense: Adapter = Adapter(enabled=False)
-    silabs: Adapter = Adapter(enabled=False)
+    silabs: Silabs = Silabs(enabled=False)
     home_assistant: HomeAssistant | None = None
 
     def __post_init__(self) -> None:

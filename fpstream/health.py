@@ -82,14 +82,14 @@ class Health:
     def use(self, fits: tuple[ApFit, ...]) -> None:
         self._fits = fits
 
-    def observe(self, scans: Scans, estimates: Estimates, rows: Index, xy: Real, now_s: float) -> None:
-        """Note the residuals of some of the scans `rows`, whose devices are at xy."""
+    def observe(self, scans: Scans, estimates: Estimates, rows: Index, now_s: float) -> None:
+        """Note the residuals of some of the scans `rows`."""
         if now_s < self._next_s:
             return
         picks = range(len(rows)) if len(rows) <= 10 else self._rng.choice(len(rows), 10, replace=False)
         self._next_s = max(self._next_s, now_s - 0.1) + len(picks) / FIXES_A_SECOND
         for pick in picks:
-            row, (x, y) = rows[pick], xy[pick].tolist()
+            row, (x, y) = rows[pick], estimates.xy[rows[pick]].tolist()
             its = slice(scans.start[row], scans.start[row + 1])
             if its.stop - its.start < WITNESSES:
                 continue

@@ -15,7 +15,7 @@ from fpstream.grouping import LIVE_S, Group, Grouper, Liveness, members
 from fpstream.health import Finding, Health, survey_findings
 from fpstream.matching.likelihood import BOX, SILENCE
 from fpstream.matching.matcher import NO_PRIOR, Matcher
-from fpstream.model.errors import BadMessageError
+from fpstream.model.errors import BadMessageError, MapError
 from fpstream.model.numeric import Complex, Index, Mask, Real
 from fpstream.model.records import AOA, AOA_VAR, COLUMNS, RSSI, Batch, Estimates, Event, Fix, Point, Scans
 from fpstream.model.site import Array
@@ -89,37 +89,46 @@ class Pipeline:
             ap, now_s = batch.ap, batch.received_s
             self.counts["readings"] += len(batch.devices)
             for device, values, seq in zip(batch.devices, batch.values, batch.seqs, strict=True):
-                if math.isnan(values[AOA_VAR]):
-                    self.on_bad(ap, BadMessageError("snapshots", f"{device}: iq is all zero, or holds NaN or infinity"))
-                else:
+                if values[AOA_VAR] >= 0 or self._is_usable(ap, device, values):
                     add(device, ap, values, now_s, seq, values[AOA_VAR])
 
     def due(self, now_s: float, epoch_s: float = 0.0) -> tuple[list[Fix], list[Event]]:
         """Fixes for the groups that have closed. `epoch_s` turns this clock's times into Unix times."""
         self.liveness.expire(now_s)
-        groups = self.grouper.due(now_s)
-        if not groups or not self.matcher:
-            self.counts["unfixed"] += len(groups)
-            return [], []
-        if self._live_mask != self.liveness.mask:
+        if self.matcher and self._live_mask != self.liveness.mask:
             self._live_mask, live = self.liveness.mask, np.zeros(len(self._ap_ids), bool)
             live[list(members(self._live_mask))] = True
             self.matcher.set_live(live)
+        return self._fix(self.grouper.due(now_s), now_s, epoch_s, track=self.config.tracking.enabled)
+
+    def locate_now(self, device: str, batches: list[Batch], now_s: float | None) -> Fix | None:
+        """The fix from readings that the caller has grouped. It is tracked if there is a time."""
+        self._find_directions(batches)
+        readings = {batch.ap: values for batch in batches for values in batch.values if self._is_usable(batch.ap, device, values)}
+        track, now_s = now_s is not None and self.config.tracking.enabled, now_s or 0.0
+        self.tick(now_s)
+        return next(iter(self._fix([Group(device, now_s, None, readings)], now_s, 0.0, track=track)[0]), None)
+
+    def _fix(self, groups: list[Group[list[float]]], now_s: float, epoch_s: float, *, track: bool) -> tuple[list[Fix], list[Event]]:
+        if not groups or not self.matcher:
+            self.counts["unfixed"] += len(groups)
+            return [], []
         devices = [self.devices.seen(group.device, group.opened_s) for group in groups]
-        for device in devices if self.config.tracking.enabled else ():
+        for device in devices if track else ():
             if not device.slot and not device.forgotten:
                 device.slot = self.tracker.open()
         scans = Scans.of([g.readings | dict.fromkeys(members(g.missing), UNKNOWN) if g.missing else g.readings for g in groups])
         about = np.array([(group.opened_s, group.novelty, group.silence_counts) for group in groups]).T.copy()
-        slots = np.array([device.slot for device in devices]) * self.config.tracking.enabled
-        solved = self.solve(self.matcher, scans, slots, *about)
-        self.health.observe(scans, solved.estimates, solved.rows, solved.estimates.xy[solved.rows], now_s)
+        solved = self.solve(scans, np.array([device.slot for device in devices]) * track, *about)
+        self.health.observe(scans, solved.estimates, solved.rows, now_s)
         self.counts["unfixed"] += len(groups) - len(solved.rows)
         used = ~np.isnan(self.matcher.usable(scans)[:, RSSI : AOA + 1]).all(axis=1)
-        return self._report(groups, devices, scans.keep(used), solved, epoch_s)
+        return self._report(groups, devices, scans if used.all() else scans.keep(used), solved, epoch_s)
 
-    def solve(self, matcher: Matcher, scans: Scans, slots: Index, times_s: Real, novelty: Real, silence: Real | Mask) -> Solved:
+    def solve(self, scans: Scans, slots: Index, times_s: Real, novelty: Real, silence: Real | Mask) -> Solved:
         """Match near each track, search everywhere for the scans that do not fit there, and update the tracks."""
+        if not (matcher := self.matcher):
+            raise MapError("there is no map yet")
         priors, trust = NO_PRIOR.repeat(len(scans), axis=0), matcher.map.header.trust
         priors[:, SILENCE] = silence
         self.tracker.advise(slots, times_s, self._frame, priors)
@@ -151,6 +160,11 @@ class Pipeline:
         found = [Finding(self._ap_ids[ap], "silent") for ap in members(silent)]
         found += [Finding(self._ap_ids[ap], "stuck") for ap, at_s in self.grouper.stuck.items() if now_s - at_s < STUCK_MEMORY_S]
         return found + self.health.findings + (survey_findings(self.site, self.matcher.map.header.fits) if self.matcher else [])
+
+    def _is_usable(self, ap: int, device: str, values: list[float]) -> bool:
+        if unusable := math.isnan(values[AOA_VAR]):
+            self.on_bad(ap, BadMessageError("snapshots", f"the iq of {device} is all zero, or holds NaN or infinity"))
+        return not unusable
 
     def _find_directions(self, batches: list[Batch]) -> None:
         alike: dict[tuple[Array, int], list[tuple[Batch, Complex]]] = defaultdict(list)

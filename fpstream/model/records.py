@@ -78,6 +78,11 @@ class Survey:
     def empty(cls) -> Self:
         return cls([], [], np.empty((0, 2)), np.empty(0, np.int64), Scans.of([]))
 
+    def with_readings(self, chosen: Mask) -> "Survey":
+        number = np.cumsum(chosen) - 1
+        snapshots = {int(number[reading]): iq for reading, iq in self.snapshots.items() if chosen[reading]}
+        return Survey(self.ids, self.sessions, self.xy, self.floor, self.scans.keep(chosen), snapshots)
+
     def take(self, rows: Index) -> "Survey":
         old = self.scans.readings_of(rows).tolist() if self.snapshots else []
         snapshots = {new: self.snapshots[reading] for new, reading in enumerate(old) if reading in self.snapshots}

@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter
 
 from fpstream.model import limits
 from fpstream.model.numeric import Index, Real
-from fpstream.model.site import Site
+from fpstream.model.site import Bounds, Site
 from fpstream.radiomap.places import Places
 
 CELLS_PER_SPACING = 2.0
@@ -52,6 +52,10 @@ class Lattice(Struct, frozen=True):
     @property
     def diagonal_m(self) -> float:
         return math.hypot(self.nx, self.ny) * self.cell_m
+
+    @property
+    def bounds(self) -> Bounds:
+        return self.x, self.y, self.x + self.nx * self.cell_m, self.y + self.ny * self.cell_m
 
     def whole(self, level: int) -> Window:
         return Window(level, 0, 0, self.nx, self.ny)

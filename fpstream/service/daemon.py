@@ -1,0 +1,154 @@
+"""One config's worth of daemon: the parts, wired together, and the status that they add up to."""
+
+import asyncio
+import contextlib
+import time
+import zlib
+from collections.abc import Awaitable, Callable, Coroutine
+from pathlib import Path
+
+import msgspec
+
+from fpstream.config import Config
+from fpstream.pipeline import Pipeline
+from fpstream.service import systemd
+from fpstream.service.logs import BadMessages, log
+from fpstream.service.mapkeeper import MapKeeper, serve
+from fpstream.service.marks import Marks
+from fpstream.service.mqtt import Link, Login
+from fpstream.service.output import Output
+from fpstream.service.peers import Follower, Owner
+from fpstream.service.positioning import Positioning
+from fpstream.service.surveying import Store, SurveyDesk
+from fpstream.storage.database import Database
+from fpstream.wire.readings import ReadingDecoder
+from fpstream.wire.status import OFFLINE, Status, status_topic
+
+STATUS_GAP_S = 0.21
+Route = Callable[[str, bytes], object]
+
+
+class Daemon:
+    """Readings have a connection of their own, so that shedding them can never cost survey data."""
+
+    def __init__(self, config: Config, worker: int) -> None:
+        self.worker, prefix, login = worker, config.mqtt.prefix, Login.of(config.mqtt)
+        self.bad = BadMessages(config.site.ap_ids)
+        self.pipeline = Pipeline(config, self.bad)
+        decoder = ReadingDecoder(config, self.bad, worker)
+        self.positioning = Positioning(self.pipeline, decoder)
+        # Fixed client ids make the broker end a dead connection, and publish its will, before the new one speaks.
+        name = f"fpstream-{zlib.crc32(prefix.encode()):08x}-{worker}"
+        self.readings = Link(login, f"{name}r", [(topic, 0) for topic in decoder.filters], self.positioning.receive, sheds=True)
+        self._filters: list[tuple[str, int]] = []
+        self._routes: dict[str, Route] = {}
+        self.control = Link(login, f"{name}c", self._filters, self._receive)
+        self._status_topic = status_topic(config, worker)
+        self.control.will = self._status_topic, OFFLINE
+        self.output, self.marks = Output(config, self.control, self._status_topic), Marks(config, self.pipeline.liveness)
+        self.positioning.on_batches.append(self.marks.observe)
+        self.positioning.on_results.append(self.output)
+        self.store: Store | None = None
+        self.desk: SurveyDesk | None = None
+        self.keeper: MapKeeper | None = None
+        self._peer: Owner | Follower | None = None
+        self.changed, self.online = asyncio.Event(), asyncio.Event()
+        self.readings.on_change = self.control.on_change = self.changed.set
+        if trackers := self.output.trackers:
+            self.route(trackers.birth_topic, lambda topic, payload: self.output.announce())
+
+    @property
+    def config(self) -> Config:
+        return self.pipeline.config
+
+    @property
+    def connected(self) -> bool:
+        return self.control.connected and not self.readings.error
+
+    def route(self, topic: str, handler: Route, qos: int = 1) -> None:
+        self._filters.append((topic, qos))
+        self._routes[topic.removesuffix("/+")] = handler
+
+    def reconfigure(self, config: Config) -> None:
+        self.pipeline.configure(config)
+        self.output.settings = config.output
+
+    def status(self) -> Status:
+        pipeline, keeper = self.pipeline, self.keeper
+        status = Status("online", pipeline.version, ap_problems=pipeline.findings(time.monotonic()))
+        if pipeline.matcher:
+            header = pipeline.matcher.map.header
+            status.samples = status.map_samples = header.samples
+            status.held_out_error_m, status.next_places = header.quality.mean_m, header.quality.next_places
+            status.suspect_sessions = header.quality.suspect_sessions
+        if keeper and self.desk:
+            status.samples, status.map_error, status.store_error = keeper.counts.samples, keeper.error, self.desk.error
+        return status
+
+    async def open(self, stack: contextlib.AsyncExitStack) -> list[Callable[[], Coroutine[None, None, None]]]:
+        """Take hold of all that can fail, and load the stored map. Returns the tasks to run."""
+        config, prefix = self.config, self.config.mqtt.prefix
+        tasks = [self.positioning.run, self.readings.run, self.control.run, self._keep_status]
+        if config.workers:
+            self._peer = (Follower if self.worker else Owner)(self.pipeline, self.control, self.marks, self.bad)
+            tasks.append(self._peer.run)
+            for topic, handler in self._peer.routes.items():
+                self.route(f"{prefix}/{topic}", handler)
+        if isinstance(self._peer, Follower):
+            self._peer.on_change = self.changed.set
+            await serve(self.pipeline, 0, None)
+        else:
+            self.store = Store(await asyncio.to_thread(Database, Path(config.storage.dir)))
+            stack.callback(self.store.close)
+            self.keeper = keeper = MapKeeper(self.pipeline, self.store)
+            send = lambda payload: self.control.publish(f"{prefix}/survey/ack", payload, 1)  # noqa: E731
+            self.desk = desk = SurveyDesk(config, self.store, self.marks, self.bad, send)
+            desk.on_stored, keeper.on_change = keeper.poke, self.changed.set
+            keeper.on_map = self._peer.offer if self._peer else keeper.on_map
+            self.route(f"{prefix}/survey/sample", lambda topic, payload: desk.receive_sample(payload))
+            self.route(f"{prefix}/survey/mark", lambda topic, payload: desk.receive_mark(payload))
+            await keeper.start()
+            tasks += [desk.run, keeper.run]
+        if config.http.listen:
+            from fpstream.service.web.server import listen  # noqa: PLC0415 - aiohttp takes 0.2 s and 15 MB
+
+            await stack.enter_async_context(listen(self))
+        return tasks
+
+    def farewell(self) -> Awaitable[bool]:
+        if self.desk:
+            self.desk.abandon()
+        return self.control.deliver(self._status_topic, OFFLINE, retain=True)
+
+    def _receive(self, topic: str, payload: bytes, retained: bool) -> None:
+        """A retained sample or mark is an old order; only a map is meant to be kept by the broker."""
+        exact = self._routes.get(topic)
+        if payload and not (exact and retained) and (handler := exact or self._routes.get(topic.rpartition("/")[0])):
+            handler(topic, payload)
+
+    async def _keep_status(self) -> None:
+        sent, connection, said, problems = b"", 0, "", set[tuple[str, str]]()
+        while True:
+            self.changed.clear()
+            status = self.status()
+            for finding in status.ap_problems:
+                if (finding.ap, finding.problem) not in problems:
+                    log.warning("AP problem", ap=finding.ap, problem=finding.problem, detail=str(finding))
+            problems = {(finding.ap, finding.problem) for finding in status.ap_problems}
+            if self.connected:
+                if connection != self.control.connections:
+                    sent, connection = b"", self.control.connections
+                    self.output.announce()
+                    if self._peer:
+                        self._peer.on_connect()
+                payload = msgspec.json.encode(status)
+                if payload != sent and self.control.publish(self._status_topic, payload, 1, retain=True):
+                    sent = payload
+                self.online.set()
+            summary = f"online; map {status.map} from {status.map_samples} of {status.samples} samples; {len(problems)} AP problems"
+            if said != (line := self.control.error or self.readings.error or summary):
+                systemd.notify(f"STATUS={(said := line)}")
+            await asyncio.sleep(STATUS_GAP_S)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(1.0):
+                    await self.changed.wait()

@@ -1,0 +1,115 @@
+"""The process: start, signals, reloading the config, and a clean stop."""
+
+import asyncio
+import contextlib
+import gc
+import signal
+import sys
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from fpstream.config import Config
+from fpstream.model.errors import ConfigError, FpstreamError
+from fpstream.service import systemd
+from fpstream.service.broker import EmbeddedBroker
+from fpstream.service.daemon import Daemon
+from fpstream.service.logs import Sparing, log
+from fpstream.service.mqtt import Login
+from fpstream.service.warmup import warm_up
+from fpstream.storage.database import sole_daemon
+from fpstream.storage.files import load_config
+
+READY_WAIT_S = 2.0  # a broker that is down must not hold up systemd's start job
+SOFT = ("zones", "map", "matching", "tracking", "output")  # these change in place, and tracks go on
+
+
+class Process:
+    def __init__(self, path: Path, worker: int) -> None:
+        self._path, self._worker = path, worker
+        self._signals: asyncio.Queue[signal.Signals] = asyncio.Queue()
+        self._broker = EmbeddedBroker()
+
+    async def run(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, self._signals.put_nowait, number)
+        sys.setswitchinterval(0.001)  # a thread that loads a map must hand the interpreter back promptly
+        config: Config | None = self._load()
+        last_good = None
+        try:
+            while config:
+                try:
+                    last_good, config = await self._serve(config)
+                except FpstreamError as error:
+                    if not last_good:
+                        raise
+                    log.error("config not reloaded; the old one stays", cause=str(error))
+                    config, last_good = last_good, None
+        finally:
+            self._broker.stop()
+        log.info("stopped")
+
+    def _load(self) -> Config:
+        config = load_config(self._path)
+        if not 0 <= self._worker < (count := config.workers.count if config.workers else 1):
+            raise ConfigError(f"{self._path}: there is no worker {self._worker} of {count}. Raise [workers] count.")
+        Login.of(config.mqtt)
+        return config
+
+    async def _serve(self, config: Config) -> tuple[Config, Config | None]:
+        """Run until told to stop, or to take up a config that needs a fresh start. Returns the last and the next."""
+        async with contextlib.AsyncExitStack() as stack:
+            if self._worker == 0:
+                stack.enter_context(sole_daemon(Path(config.storage.dir)))
+            daemon = Daemon(config, self._worker)
+            work = await daemon.open(stack)
+            if config.mqtt.url:
+                self._broker.stop()
+            else:
+                await self._ensure_broker(config)
+                work.append(lambda: self._mind_broker(config))
+            await asyncio.to_thread(warm_up, {ap.array for ap in config.aps if ap.array})
+            gc.collect()
+            gc.freeze()  # a full collection over the libraries' objects would stall fixes for 50 ms
+            gc.set_threshold(20_000, 20, 100)
+            stack.callback(gc.unfreeze)
+            async with asyncio.TaskGroup() as group:
+                tasks = [group.create_task(task()) for task in work]
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(daemon.online.wait(), READY_WAIT_S)
+                systemd.notify("READY=1")
+                log.info("ready", aps=len(config.aps), method=config.matching.method, map=daemon.pipeline.version)
+                following = await self._follow_signals(daemon)
+                await daemon.farewell()
+                for task in tasks:
+                    task.cancel()
+            return daemon.config, following
+
+    async def _follow_signals(self, daemon: Daemon) -> Config | None:
+        while await self._signals.get() == signal.SIGHUP:
+            systemd.reloading()
+            try:
+                config = self._load()
+            except FpstreamError as error:
+                log.error("config not reloaded; the old one stays", cause=str(error))
+            else:
+                if replace(daemon.config, **{name: getattr(config, name) for name in SOFT}) != config:
+                    log.info("config reloaded; restarting with it")
+                    return config
+                daemon.reconfigure(config)
+                log.info("config reloaded")
+            systemd.notify("READY=1")
+        systemd.notify("STOPPING=1")
+        return None
+
+    async def _ensure_broker(self, config: Config) -> None:
+        await asyncio.to_thread(self._broker.ensure, config.mqtt.embedded_port, config.limits.payload_bytes)
+
+    async def _mind_broker(self, config: Config) -> None:
+        sparing = Sparing()
+        while True:
+            await asyncio.sleep(1.0)
+            try:
+                await self._ensure_broker(config)
+            except FpstreamError as error:
+                sparing.warn("broker", "the embedded broker is down", cause=str(error))

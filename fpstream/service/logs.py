@@ -1,0 +1,55 @@
+"""Logging: readable on a terminal, JSON anywhere else, and never a flood."""
+
+import logging
+import sys
+import time
+from collections import Counter
+
+import structlog
+
+from fpstream.model.errors import BadMessageError
+
+QUIET_S = 30.0
+
+log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
+
+
+def configure(level: str = "info") -> None:
+    stamp = structlog.processors.TimeStamper(fmt="iso")
+    plain = structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)  # no locals, so no secrets
+    last = [plain] if sys.stderr.isatty() else [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
+    structlog.configure(
+        [structlog.processors.add_log_level, stamp, *last],  # type: ignore[list-item]
+        structlog.make_filtering_bound_logger(level),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+    )
+    for library in ("mqtt", "aiohttp", "iotcore"):  # what matters of theirs is logged where it is caught
+        logging.getLogger(library).setLevel(logging.CRITICAL)
+
+
+class Sparing:
+    """Logs each key at most once in QUIET_S, and then says how many it held back."""
+
+    def __init__(self) -> None:
+        self._next_s: dict[object, float] = {}
+        self._held = Counter[object]()
+
+    def warn(self, key: object, event: str, **fields: object) -> None:
+        if (now_s := time.monotonic()) < self._next_s.get(key, 0):
+            self._held[key] += 1
+            return
+        self._next_s[key] = now_s + QUIET_S
+        log.warning(event, **fields, **({"not_logged": held} if (held := self._held.pop(key, 0)) else {}))
+
+
+class BadMessages:
+    """Counts what is dropped by its kind, of which there are only a few."""
+
+    def __init__(self, ap_ids: list[str]) -> None:
+        self.counts = Counter[str]()
+        self._ap_ids, self._log = ap_ids, Sparing()
+
+    def __call__(self, ap: int | None, error: BadMessageError) -> None:
+        self.counts[error.kind] += 1
+        source = {} if ap is None else {"ap": self._ap_ids[ap]}
+        self._log.warn(error.kind, "bad message dropped", kind=error.kind, cause=str(error), **source)

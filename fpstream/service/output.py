@@ -1,0 +1,46 @@
+"""Publishes fixes and events."""
+
+from collections import deque
+
+import msgspec
+
+from fpstream.config import Config
+from fpstream.model.records import Event, Fix
+from fpstream.service.mqtt import Link
+from fpstream.wire.homeassistant import Trackers
+
+MAX_HELD_EVENTS = 10_000
+BATCH_FIXES = 1000  # keeps a `fixes` message well under 1 MiB
+
+
+class Output:
+    """A fix that finds no connection is dropped, since it would be stale. Events wait for the next connection."""
+
+    def __init__(self, config: Config, link: Link, status_topic: str) -> None:
+        self._link, self._prefix = link, config.mqtt.prefix
+        self.settings = config.output
+        self.trackers = config.home_assistant and Trackers(config.home_assistant, self._prefix, status_topic)
+        self.fixes = self.events = 0
+        self._held: deque[Event] = deque(maxlen=MAX_HELD_EVENTS)
+
+    def announce(self) -> None:
+        for topic, payload, retain in self.trackers.discovery() if self.trackers else ():
+            self._link.publish(topic, payload, 1, retain=retain)
+
+    def __call__(self, fixes: list[Fix], events: list[Event], now_s: float) -> None:
+        publish, prefix, settings = self._link.publish, self._prefix, self.settings
+        encode = msgspec.json.encode if settings.encoding == "json" else msgspec.msgpack.encode
+        if settings.batch:
+            for start in range(0, len(fixes), BATCH_FIXES):
+                publish(f"{prefix}/fixes", encode(fixes[start : start + BATCH_FIXES]))
+        else:
+            for fix in fixes:
+                publish(f"{prefix}/fix/{fix.device}", encode(fix), retain=settings.retain)
+        self.fixes += len(fixes)
+        self._held += events
+        while self._held and publish(f"{prefix}/event/{self._held[0].device}", msgspec.json.encode(self._held[0]), 1):
+            event, self.events = self._held.popleft(), self.events + 1
+            if settings.retain and event.event == "lost":
+                publish(f"{prefix}/fix/{event.device}", b"", retain=True)
+        for topic, payload, retain in self.trackers.updates(fixes, events, now_s) if self.trackers else ():
+            publish(topic, payload, retain=retain)

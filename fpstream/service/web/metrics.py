@@ -1,0 +1,85 @@
+"""Prometheus metrics, read from the daemon's own counters at each scrape. Labels are fixed words or configured APs."""
+
+import time
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, get_args
+
+from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from fpstream.health import Kind
+
+if TYPE_CHECKING:
+    from fpstream.service.daemon import Daemon
+
+BAD_KINDS = ("encoding", "field", "limit", "map", "shape", "snapshots", "survey", "topic")
+LATENCY_BUCKETS_S = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0)
+
+
+def registry_of(daemon: "Daemon") -> CollectorRegistry:
+    registry = CollectorRegistry()
+    registry.register(_Counters(daemon))
+    ProcessCollector("fpstream", registry=registry)
+    about = "From a group's first reading to its fix, for the oldest fix of each turn."
+    latency = Histogram("fpstream_fix_age_seconds", about, buckets=LATENCY_BUCKETS_S, registry=registry)
+    daemon.positioning.on_latency = latency.observe
+    return registry
+
+
+class _Counters(Collector):
+    def __init__(self, daemon: "Daemon") -> None:
+        self._daemon = daemon
+
+    def collect(self) -> Iterator[Metric]:
+        daemon, pipeline, status = self._daemon, self._daemon.pipeline, self._daemon.status()
+        for name, about, value in (
+            ("readings", "Readings taken in.", pipeline.counts["readings"]),
+            ("shed_readings", "Readings dropped under overload.", pipeline.counts["shed"]),
+            ("backlogs_dropped", "Reconnections made to drop the broker's backlog.", daemon.readings.backlogs),
+            ("late_readings", "Readings that came after their group had closed.", pipeline.grouper.late),
+            ("repeated_readings", "Identical snapshots from a stuck AP.", pipeline.grouper.repeated),
+            ("unfixed_groups", "Groups of readings that gave no fix.", pipeline.counts["unfixed"]),
+            ("pipeline_failures", "Internal errors.", pipeline.counts["failures"]),
+            ("fixes", "Fixes sent out.", daemon.output.fixes),
+            ("events", "Events sent out.", daemon.output.events),
+            ("evicted_devices", "Devices dropped at the device limit.", pipeline.devices.evicted),
+            ("connections", "Connections made to the broker.", daemon.control.connections),
+        ):
+            yield CounterMetricFamily(f"fpstream_{name}", about, value)
+        for name, about, level in (
+            ("connected", "1 while connected to the broker.", daemon.connected),
+            ("devices", "Devices known now.", len(pipeline.devices)),
+            ("waiting_messages", "Messages waiting to be processed.", len(daemon.positioning.inbox)),
+            ("survey_samples", "Stored survey samples.", status.samples),
+            ("map_version", "The live map's version.", status.map),
+            ("map_samples", "Samples that the live map was built from.", status.map_samples),
+            ("map_held_out_error_meters", "The live map's mean error at held-out places.", status.held_out_error_m),
+            ("rebuild_seconds", "How long the last rebuild took.", daemon.keeper.rebuild_s if daemon.keeper else None),
+        ):
+            if level is not None:
+                yield GaugeMetricFamily(f"fpstream_{name}", about, level)
+        yield _by("bad_messages", "Messages or batch entries dropped.", "kind", {k: daemon.bad.counts[k] for k in BAD_KINDS})
+        if daemon.keeper and daemon.desk:
+            yield _by("rebuilds", "Map rebuilds.", "outcome", daemon.keeper.rebuilds)
+            acks = {outcome: daemon.desk.acks[outcome] for outcome in ("ok", "retry", "refused")}
+            yield _by("survey_acks", "Survey acknowledgements.", "outcome", acks)
+        live = GaugeMetricFamily("fpstream_ap_live", "1 if the AP published in the last 10 s.", labels=["ap"])
+        pipeline.liveness.expire(time.monotonic())
+        for n, ap in enumerate(pipeline.site.aps):
+            live.add_metric([ap.id], pipeline.liveness.mask >> n & 1)
+        about = f"1 for each problem that an AP has: {', '.join(get_args(Kind))}."
+        problem = GaugeMetricFamily("fpstream_ap_problem", about, labels=["ap", "problem"])
+        amount = GaugeMetricFamily("fpstream_ap_problem_amount", "Its size, in degrees or dB.", labels=["ap", "problem"])
+        for labels, size in {(found.ap, found.problem): found.amount for found in status.ap_problems[::-1]}.items():
+            problem.add_metric(labels, 1)
+            if size is not None:
+                amount.add_metric(labels, size)
+        yield from (live, problem, amount)
+
+
+def _by(name: str, about: str, label: str, counts: Mapping[str, int]) -> Metric:
+    family = CounterMetricFamily(f"fpstream_{name}", about, labels=[label])
+    for value, count in counts.items():
+        family.add_metric([value], count)
+    return family

@@ -1,0 +1,129 @@
+"""A CSV file as people save it: finding its header, and turning its cells into numbers."""
+
+import csv
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+
+from fpstream.model.errors import TableError
+from fpstream.model.numeric import Real
+from fpstream.storage.files import read_text
+
+MAX_TABLE_BYTES = 512 << 20
+MAX_TITLE_ROWS = 50
+NO_VALUE = frozenset(["", "nan", "na", "n/a", "#n/a", "null", "none"])
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+
+
+def fold(name: str) -> str:
+    return re.sub(r"\s*:\s*", ":", unicodedata.normalize("NFKC", name).strip()).casefold()
+
+
+def as_text(text: str) -> str:
+    """So that a spreadsheet shows it and does not run it."""
+    return f"'{text}" if text.lstrip(" ").startswith(FORMULA_STARTS) else text
+
+
+def from_text(cell: str) -> str:
+    cell = unicodedata.normalize("NFC", cell.strip())
+    return cell[1:] if as_text(cell[1:]) == cell else cell
+
+
+class CsvFile:
+    def __init__(self, path: Path, is_key: Callable[[str], bool], wanted: str) -> None:
+        """The header is the first row with a column that `is_key` accepts. `wanted` describes one."""
+        self.path = path
+        self._lines = (found[0] for found in re.finditer(r".*\n|.+", read_text(path, MAX_TABLE_BYTES, TableError)))
+        self._header_row = 0
+        for line in islice(self._lines, MAX_TITLE_ROWS):
+            self._header_row += 1
+            if any(is_key(fold(cell.strip(' "\n'))) for cell in re.split("[,;\t]", line)):
+                break
+        else:
+            raise TableError(f"{path}: no header row. It needs {wanted}.")
+        self._delimiter = max(",;\t", key=line.count)
+        self._lines = chain([line], self._lines)
+        self._rows = self._read()
+        self.names = [name.strip() for name in next(self._rows)[1]]
+        while not self.names[-1]:
+            self.names.pop()
+        self.keys = [fold(name) for name in self.names]
+        self._decimal_marks: dict[str, tuple[int, int]] = {}
+
+    def column(self, name: str) -> int | None:
+        if Counter(self.keys)[fold(name)] > 1:
+            raise TableError(f'{self.path}: two columns are named "{name}". Remove or rename one.')
+        return self.keys.index(fold(name)) if fold(name) in self.keys else None
+
+    def require(self, name: str) -> int:
+        if (column := self.column(name)) is None:
+            shown = ", ".join(self.names[:12]) + (", …" if len(self.names) > 12 else "")
+            raise TableError(f'{self.path}, row {self._header_row}: no column "{name}". Add it. The header has {shown}.')
+        return column
+
+    def rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row with its number in the file. Blank lines are passed over."""
+        width = len(self.names)
+        for number, cells in self._rows:
+            if len(cells) != width or width == 1:
+                if not "".join(cells).strip() and (len(cells) != width or cells != [""]):
+                    if len(cells) < width or width == 1:
+                        continue
+                elif len(cells) < width or "".join(cells[width:]).strip():
+                    hint = "Is it cut short, or not a row of data" if len(cells) < width else "Is a decimal comma unquoted"
+                    raise TableError(f"{self.path}, row {number}: {len(cells)} cells, and the header has {width}. {hint}?")
+            yield number, cells
+
+    def error(self, row: int, column: int, cause: str) -> TableError:
+        return TableError(f'{self.path}, row {row}, column "{self.names[column]}": {cause}.')
+
+    def numbers(self, cells: Sequence[str], where: Callable[[int], tuple[int, int]]) -> Real:
+        """NaN for an empty cell. `where` gives a cell's row and column, for errors."""
+        values = dict.fromkeys(cells, math.nan)
+        for cell in values:
+            text = cell.strip() if cell.isascii() else unicodedata.normalize("NFKC", cell).replace("\u2212", "-").strip()
+            try:
+                values[cell] = float(text.replace(",", ".").replace("_", "?"))
+            except ValueError:
+                if text.casefold() not in NO_VALUE:
+                    raise self.error(*where(cells.index(cell)), f"{cell[:40]!r} is not a number. Correct it") from None
+            for mark in ".,":
+                if mark not in self._decimal_marks and mark in text:
+                    self._decimal_marks[mark] = where(cells.index(cell))
+        if len(self._decimal_marks) > 1:
+            other = "row {}, column {}".format(self._decimal_marks["."][0], self.names[self._decimal_marks["."][1]])
+            cause = f"this number has a comma, and that in {other} a point. Use one decimal mark, and no thousands mark"
+            raise self.error(*self._decimal_marks[","], cause)
+        return np.fromiter(map(values.__getitem__, cells), float, len(cells))
+
+    def checked(self, values: Real, where: Callable[[int], tuple[int, int]], low: float, high: float, fix: str) -> Real:
+        if len(wrong := np.flatnonzero((values < low) | (values > high))):
+            raise self.error(*where(int(wrong[0])), f"{values[wrong[0]]:g} is outside {low:g} to {high:g}. {fix}")
+        return values
+
+    def number_column(
+        self, column: int, rows: list[int], cells: list[str], limit: float, *, required: bool = False, whole: bool = False
+    ) -> Real:
+        def where(n: int) -> tuple[int, int]:
+            return rows[n], column
+
+        values = self.checked(self.numbers(cells, where), where, -limit, limit, "Correct it")
+        if required and len(empty := np.flatnonzero(np.isnan(values))):
+            raise self.error(*where(int(empty[0])), "there is no value. Fill it in, or remove the row")
+        if whole and len(broken := np.flatnonzero(values % 1 > 0)):
+            raise self.error(*where(int(broken[0])), f"{values[broken[0]]:g} is not a whole number. Correct it")
+        return values
+
+    def _read(self) -> Iterator[tuple[int, list[str]]]:
+        reader = csv.reader(self._lines, delimiter=self._delimiter, skipinitialspace=True)
+        try:
+            for cells in reader:
+                yield self._header_row - 1 + reader.line_num, cells
+        except csv.Error as error:
+            raise TableError(f"{self.path}, row {self._header_row - 1 + reader.line_num}: {error}.") from None

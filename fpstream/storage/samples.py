@@ -1,0 +1,109 @@
+"""The survey in the database. Readings are kept as they were received."""
+
+import sqlite3
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from fpstream.model.errors import BadMessageError, StoreError
+from fpstream.model.records import Scans, Survey
+from fpstream.storage.database import Database
+from fpstream.wire.payloads import Reading, snapshots_of
+from fpstream.wire.readings import values_of
+from fpstream.wire.survey import DEFAULT_SESSION, Mark, Sample
+
+_encode = msgspec.msgpack.Encoder(order="deterministic").encode
+_decode = msgspec.msgpack.Decoder(dict[str, Reading]).decode
+
+
+class Counts(NamedTuple):
+    samples: int
+    revision: int  # grows with every change
+    removals: int
+
+
+class SessionSummary(NamedTuple):
+    session: str
+    samples: int
+    places: int
+    floors: str
+
+
+def counts(sql: sqlite3.Connection) -> Counts:
+    return Counts(*sql.execute("SELECT samples, revision, removals FROM survey").fetchone())
+
+
+def add(sql: sqlite3.Connection, samples: Iterable[Sample]) -> tuple[int, list[int]]:
+    """Within a transaction. Returns how many were new, and the indices of those whose id is taken by other content."""
+    new, conflicts = 0, []
+    for index, sample in enumerate(samples):
+        row = (sample.session or DEFAULT_SESSION, sample.x, sample.y, sample.floor, _encode(sample.readings))
+        insert = "INSERT OR IGNORE INTO samples (id, session, x, y, floor, readings) VALUES (?, ?, ?, ?, ?, ?)"
+        if sql.execute(insert, (sample.id, *row)).rowcount:
+            new += 1
+        elif sql.execute("SELECT session, x, y, floor, readings FROM samples WHERE id = ?", (sample.id,)).fetchone() != row:
+            conflicts.append(index)
+    if new:
+        sql.execute("UPDATE survey SET samples = samples + ?, revision = revision + 1", (new,))
+    return new, conflicts
+
+
+def find_mark(sql: sqlite3.Connection, mark: Mark) -> tuple[bool, int] | None:
+    """For a mark whose id is stored: whether its content is the same, and how many samples it gave."""
+    row = sql.execute("SELECT content, samples FROM marks WHERE id = ?", (mark.id,)).fetchone()
+    return (row[0] == _encode(mark), row[1]) if row else None
+
+
+def add_mark(sql: sqlite3.Connection, mark: Mark, scans: list[dict[str, Reading]]) -> None:
+    """A dot cannot be in an id that was sent, so these samples' ids are free."""
+    add(sql, (Sample(f"{mark.id}.{n}", mark.x, mark.y, scan, mark.floor, mark.session) for n, scan in enumerate(scans, 1)))
+    row = mark.id, mark.session or DEFAULT_SESSION, _encode(mark), len(scans)
+    sql.execute("INSERT OR IGNORE INTO marks VALUES (?, ?, ?, ?)", row)
+
+
+def remove_session(database: Database, session: str) -> int:
+    with database.transaction() as sql:
+        sql.execute("DELETE FROM marks WHERE session = ?", (session,))
+        if removed := sql.execute("DELETE FROM samples WHERE session = ?", (session,)).rowcount:
+            sql.execute("UPDATE survey SET samples = samples - ?, revision = revision + 1, removals = removals + 1", (removed,))
+    return removed
+
+
+def sessions(database: Database) -> list[SessionSummary]:
+    query = (
+        "SELECT session, sum(n), count(*), group_concat(DISTINCT floor) FROM"
+        " (SELECT session, floor, count(*) AS n FROM samples GROUP BY session, floor, x, y) GROUP BY session"
+    )
+    with database.transaction(write=False) as sql:
+        return [SessionSummary(*row) for row in sql.execute(query)]
+
+
+def places(sql: sqlite3.Connection, limit: int) -> list[tuple[float, float, int]]:
+    return sql.execute("SELECT DISTINCT round(x, 1), round(y, 1), floor FROM samples LIMIT ?", (limit,)).fetchall()
+
+
+def load(database: Database, ap_ids: list[str], session: str | None = None) -> tuple[Survey, list[str], Counts]:
+    """One consistent view of the survey. APs that the samples name and `ap_ids` does not are appended to it."""
+    index = {ap: n for n, ap in enumerate(ap_ids)}
+    ids, names, where, scans, snapshots, readings = [], [], [], [], {}, 0
+    query = "SELECT id, session, x, y, floor, readings FROM samples WHERE ?1 IS NULL OR session = ?1 ORDER BY number"
+    with database.transaction(write=False) as sql:
+        state = counts(sql)
+        for sample_id, name, x, y, floor, blob in sql.execute(query, (session,)):
+            ids.append(sample_id)
+            names.append(name)
+            where.append((x, y, floor))
+            scan = {}
+            try:
+                for ap, reading in _decode(blob).items():
+                    if reading.iq is not None:
+                        snapshots[readings] = snapshots_of(reading.iq, reading.shape, reading.format)[0]
+                    scan[index.setdefault(ap, len(index))] = values_of(reading)
+                    readings += 1
+            except (msgspec.DecodeError, BadMessageError) as error:
+                raise StoreError(f"sample {sample_id!r} is damaged ({error}). Remove session {name!r}.") from None
+            scans.append(scan)
+    table = np.array(where, float).reshape(-1, 3)
+    return Survey(ids, names, table[:, :2], table[:, 2].astype(np.int64), Scans.of(scans), snapshots), list(index), state
