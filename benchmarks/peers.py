@@ -51,7 +51,9 @@ def grid(survey: Survey, test: Survey, aps: int) -> Iterator[tuple[str, Answer]]
     """KNN over representations, distances and K, then tree ensembles."""
     silent_dbm = float(np.nanmin(survey.scans.values[:, RSSI])) - 1
     heard = np.unique(survey.scans.ap)
-    (rssi, angle), (test_rssi, test_angle) = ([f[:, heard] for f in features(s, aps, silent_dbm)] for s in (survey, test))
+    (rssi, angle), (test_rssi, test_angle) = (
+        [f[:, heard] for f in features(s, aps, silent_dbm)] for s in (survey, test)
+    )
     has_angles = not np.isnan(angle).all()
     for form, power in (("linear", 1.0), ("powed", np.e)):
         for scale in (0.0, 0.1, 0.3, 1.0, 3.0) if has_angles and form == "linear" else (0.0,):
@@ -76,7 +78,9 @@ def grid(survey: Survey, test: Survey, aps: int) -> Iterator[tuple[str, Answer]]
 def score(answer: Answer, test: Survey) -> tuple[float, float]:
     """Mean error in metres and floor hit rate, over the rows that heard something."""
     heard = np.diff(test.scans.start) > 0
-    return float(np.linalg.norm(answer[0] - test.xy, axis=1)[heard].mean()), float((answer[1] == test.floor)[heard].mean())
+    return float(np.linalg.norm(answer[0] - test.xy, axis=1)[heard].mean()), float(
+        (answer[1] == test.floor)[heard].mean()
+    )
 
 
 def best(survey: Survey, test: Survey, aps: int) -> tuple[float, float, str]:

@@ -110,7 +110,9 @@ class Health:
             if len(self._spots[ap]) < MIN_SPOTS:
                 continue
             seen = np.array(list(self._spots[ap].values()))
-            seen = seen[-max(int((seen[:, 0] > now_s - MEMORY_S).sum()), 2 * MIN_SPOTS) :]  # quiet sites look further back
+            seen = seen[
+                -max(int((seen[:, 0] > now_s - MEMORY_S).sum()), 2 * MIN_SPOTS) :
+            ]  # quiet sites look further back
             for kind, judge in enumerate((self._judge_rssi, self._judge_angles)):
                 usable = seen[~np.isnan(seen[:, 3 + kind])]
                 if len(usable) >= MIN_SPOTS:

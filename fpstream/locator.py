@@ -54,7 +54,11 @@ class Locator:
 
     @classmethod
     def from_tables(
-        cls, survey: str | Path | None, aps: str | Path | None = None, method: Method = "posterior", device_height_m: float = 1.2
+        cls,
+        survey: str | Path | None,
+        aps: str | Path | None = None,
+        method: Method = "posterior",
+        device_height_m: float = 1.2,
     ) -> Self:
         config, samples = read_site(Path(survey) if survey else None, Path(aps) if aps else None, device_height_m)
         return cls(config, build_map(config.site, samples)).using(method)
@@ -63,7 +67,9 @@ class Locator:
         """The same map with another method, and no tracks."""
         return type(self)(msgspec.structs.replace(self.config, matching=Matching(method)), self.map)
 
-    def locate(self, readings: Mapping[str, Mapping[str, Any]], device: str = "device", t: float | None = None) -> Fix | None:
+    def locate(
+        self, readings: Mapping[str, Mapping[str, Any]], device: str = "device", t: float | None = None
+    ) -> Fix | None:
         """The fix from one transmission's readings by AP, with the fields that they have on MQTT.
 
         `iq` may be a complex array (elements, snapshots). With `t` in seconds, the device is tracked. An AP with no
@@ -79,27 +85,39 @@ class Locator:
         return pipeline.locate_now(device, batches, t)
 
     def locate_rows(
-        self, scans: Scans, devices: list[str] | None = None, t: Real | None = None, advance: Callable[[int], None] = lambda rows: None
+        self,
+        scans: Scans,
+        devices: list[str] | None = None,
+        t: Real | None = None,
+        advance: Callable[[int], None] = lambda rows: None,
     ) -> Located:
         """Rows are independent unless `devices` and `t` are given. `advance` is told of progress."""
         pipeline, out = self._pipeline, np.full((len(scans), len(COLUMNS)), np.nan)
         slot_of = {device: pipeline.tracker.open() for device in set(devices or ())}
-        slots = np.array([slot_of[device] for device in devices], np.int64) if devices else np.zeros(len(scans), np.int64)
+        slots = (
+            np.array([slot_of[device] for device in devices], np.int64) if devices else np.zeros(len(scans), np.int64)
+        )
         times = np.zeros(len(scans)) if t is None else t
         for rows in _waves(devices or range(len(scans))):
             ones = np.ones(len(rows))
             solved = pipeline.solve(scans.take(rows), slots[rows], times[rows], ones, ones)
             tracked, crlb_m = solved.tracked, solved.estimates.crlb_m[solved.rows]
-            out[rows[solved.rows]] = np.column_stack([tracked[:, :2], solved.floor, solved.r95_m, crlb_m, tracked[:, 2:7]])
+            out[rows[solved.rows]] = np.column_stack(
+                [tracked[:, :2], solved.floor, solved.r95_m, crlb_m, tracked[:, 2:7]]
+            )
             advance(len(rows))
         for slot in slot_of.values():
             pipeline.tracker.close(slot)
         return Located(out)
 
-    def locate_table(self, table: Table, *, track: bool = False, advance: Callable[[int], None] = lambda rows: None) -> Located:
+    def locate_table(
+        self, table: Table, *, track: bool = False, advance: Callable[[int], None] = lambda rows: None
+    ) -> Located:
         known = table.indexed_by(self.config.site.ap_ids)[0].survey.scans
         if len(table.survey.scans.ap) and not len(known.ap):
-            raise TableError(f"{table.path}: none of its APs, such as {table.ap_ids[0]!r}, is in the survey or the AP table.")
+            raise TableError(
+                f"{table.path}: none of its APs, such as {table.ap_ids[0]!r}, is in the survey or the AP table."
+            )
         if not track:
             return self.locate_rows(known, advance=advance)
         if table.t is None:
@@ -107,12 +125,16 @@ class Locator:
         last: dict[str, float] = {}
         for row, device, t in zip(table.rows, table.devices, table.t.tolist(), strict=True):
             if not t >= last.get(device, -np.inf):
-                raise TableError(f'{table.path}, row {row}, column "t": empty, or earlier than that device\'s last row.')
+                raise TableError(
+                    f'{table.path}, row {row}, column "t": empty, or earlier than that device\'s last row.'
+                )
             last[device] = t
         return self.locate_rows(known, table.devices, table.t, advance)
 
 
-def read_site(survey: Path | None, aps: Path | None, device_height_m: float, layout: Layout = Layout()) -> tuple[Config, Survey]:
+def read_site(
+    survey: Path | None, aps: Path | None, device_height_m: float, layout: Layout = Layout()
+) -> tuple[Config, Survey]:
     """A site whose APs are those of the AP table and of the survey."""
     points = read_aps(aps, device_height_m) if aps else []
     samples = Survey.empty()

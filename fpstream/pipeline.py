@@ -24,7 +24,7 @@ from fpstream.radiomap.map import ApFit, RadioMap
 from fpstream.tracking.tracker import Tracker
 from fpstream.zones import Zones
 
-UNKNOWN = (math.nan,) * COLUMNS
+UNKNOWN = [math.nan] * COLUMNS
 STUCK_MEMORY_S = 10.0
 
 
@@ -104,12 +104,19 @@ class Pipeline:
     def locate_now(self, device: str, batches: list[Batch], now_s: float | None) -> Fix | None:
         """The fix from readings that the caller has grouped. It is tracked if there is a time."""
         self._find_directions(batches)
-        readings = {batch.ap: values for batch in batches for values in batch.values if self._is_usable(batch.ap, device, values)}
+        readings = {
+            batch.ap: values
+            for batch in batches
+            for values in batch.values
+            if self._is_usable(batch.ap, device, values)
+        }
         track, now_s = now_s is not None and self.config.tracking.enabled, now_s or 0.0
         self.tick(now_s)
         return next(iter(self._fix([Group(device, now_s, None, readings)], now_s, 0.0, track=track)[0]), None)
 
-    def _fix(self, groups: list[Group[list[float]]], now_s: float, epoch_s: float, *, track: bool) -> tuple[list[Fix], list[Event]]:
+    def _fix(
+        self, groups: list[Group[list[float]]], now_s: float, epoch_s: float, *, track: bool
+    ) -> tuple[list[Fix], list[Event]]:
         if not groups or not self.matcher:
             self.counts["unfixed"] += len(groups)
             return [], []
@@ -117,12 +124,15 @@ class Pipeline:
         for device in devices if track else ():
             if not device.slot and not device.forgotten:
                 device.slot = self.tracker.open()
-        scans = Scans.of([g.readings | dict.fromkeys(members(g.missing), UNKNOWN) if g.missing else g.readings for g in groups])
+        scans = Scans.of(
+            [g.readings | dict.fromkeys(members(g.missing), UNKNOWN) if g.missing else g.readings for g in groups]
+        )
         about = np.array([(group.opened_s, group.novelty, group.silence_counts) for group in groups]).T.copy()
         solved = self.solve(scans, np.array([device.slot for device in devices]) * track, *about)
         self.health.observe(scans, solved.estimates, solved.rows, now_s)
         self.counts["unfixed"] += len(groups) - len(solved.rows)
-        used = ~np.isnan(self.matcher.usable(scans)[:, RSSI : AOA + 1]).all(axis=1)
+        usable = self.matcher.usable(scans)
+        used = ~np.isnan(np.fmax(usable[:, RSSI], usable[:, AOA]))
         return self._report(groups, devices, scans if used.all() else scans.keep(used), solved, epoch_s)
 
     def solve(self, scans: Scans, slots: Index, times_s: Real, novelty: Real, silence: Real | Mask) -> Solved:
@@ -141,7 +151,9 @@ class Pipeline:
         columns = [estimates.xy, estimates.cov, times_s, novelty, estimates.facts[:, uncertainty.OFFSET]]
         fixes = np.column_stack(columns)[rows]
         tracked = self.tracker.update(slots[rows], fixes, estimates.floor_chance[rows], trust.steady_share)
-        return Solved(estimates, rows, tracked, self._floors[tracked[:, 7].astype(int)], uncertainty.r95_m(tracked[:, 2:5]))
+        return Solved(
+            estimates, rows, tracked, self._floors[tracked[:, 7].astype(int)], uncertainty.r95_m(tracked[:, 2:5])
+        )
 
     def tick(self, now_s: float, epoch_s: float = 0.0) -> list[Event]:
         """Housekeeping, about once a second: forget devices that have gone, and judge the APs."""
@@ -158,8 +170,16 @@ class Pipeline:
     def findings(self, now_s: float) -> list[Finding]:
         silent = self.liveness.everyone & ~self.liveness.mask if now_s - self._started_s >= LIVE_S else 0
         found = [Finding(self._ap_ids[ap], "silent") for ap in members(silent)]
-        found += [Finding(self._ap_ids[ap], "stuck") for ap, at_s in self.grouper.stuck.items() if now_s - at_s < STUCK_MEMORY_S]
-        return found + self.health.findings + (survey_findings(self.site, self.matcher.map.header.fits) if self.matcher else [])
+        found += [
+            Finding(self._ap_ids[ap], "stuck")
+            for ap, at_s in self.grouper.stuck.items()
+            if now_s - at_s < STUCK_MEMORY_S
+        ]
+        return (
+            found
+            + self.health.findings
+            + (survey_findings(self.site, self.matcher.map.header.fits) if self.matcher else [])
+        )
 
     def _is_usable(self, ap: int, device: str, values: list[float]) -> bool:
         if unusable := math.isnan(values[AOA_VAR]):
@@ -174,7 +194,9 @@ class Pipeline:
         for (array, _), pairs in alike.items():
             gains = None
             if self._gains:
-                gains = np.array([self._gains[batch.ap] for batch, _ in pairs]).repeat([len(iq) for _, iq in pairs], axis=0)
+                gains = np.array([self._gains[batch.ap] for batch, _ in pairs]).repeat(
+                    [len(iq) for _, iq in pairs], axis=0
+                )
             angles = iter(finder_for(array)(np.concatenate([iq for _, iq in pairs]), gains).angles.tolist())
             for batch, _ in pairs:
                 for values in batch.values:
@@ -185,17 +207,25 @@ class Pipeline:
     ) -> tuple[list[Fix], list[Event]]:
         rows, tracked = solved.rows.tolist(), solved.tracked
         devices, times = [devices[row] for row in rows], [groups[row].opened_s + epoch_s for row in rows]
-        events, zones = [], [()] * len(rows)
-        if self.config.zones or any(device.zones for device in devices):
+        events, zones = list[Event](), [device.zones for device in devices]
+        if self.config.zones or any(zones):
             events, zones = self.zones.update(devices, times, tracked[:, :2], solved.floor, solved.r95_m)
         estimates, start, names = solved.estimates, used.start.tolist(), [self._ap_ids[ap] for ap in used.ap.tolist()]
-        metres = np.column_stack([tracked[:, :2], tracked[:, 5:7], estimates.xy[rows], estimates.crlb_m[rows], solved.r95_m])
+        metres = np.column_stack(
+            [tracked[:, :2], tracked[:, 5:7], estimates.xy[rows], estimates.crlb_m[rows], solved.r95_m]
+        )
         columns = rows, devices, times, zones, solved.floor.tolist(), metres.round(4).tolist(), tracked[:, 2:5].tolist()
         fixes, method = [], self.config.matching.method
         for row, device, t, inside, floor, (x, y, vx, vy, *raw, crlb, r95), (xx, xy, yy) in zip(*columns, strict=True):
             self.devices.count_fix(device)
-            bound, aps, cov = None if math.isnan(crlb) else crlb, names[start[row] : start[row + 1]], ((xx, xy), (xy, yy))
-            fixes.append(Fix(device.id, t, x, y, floor, bound, cov, r95, aps, self.version, method, vx, vy, Point(*raw), inside))
+            bound, aps, cov = (
+                None if math.isnan(crlb) else crlb,
+                names[start[row] : start[row + 1]],
+                ((xx, xy), (xy, yy)),
+            )
+            fixes.append(
+                Fix(device.id, t, x, y, floor, bound, cov, r95, aps, self.version, method, vx, vy, Point(*raw), inside)
+            )
         if origin := self.config.site_table.origin:
             for fix, place in zip(fixes, latitude_longitude(origin, tracked[:, :2]).round(8).tolist(), strict=True):
                 fix.latitude, fix.longitude = place

@@ -58,7 +58,9 @@ def cross_validate(
     places = Places.of(survey.xy, survey.floor)
     fold = places.fold[places.of_sample]
     if len(np.unique(fold)) < FOLDS:
-        raise TableError(f"cross-validation needs samples at {FOLDS} places or more, a metre apart. Survey more places.")
+        raise TableError(
+            f"cross-validation needs samples at {FOLDS} places or more, a metre apart. Survey more places."
+        )
     results = {method: Located(np.full((len(survey), len(COLUMNS)), np.nan)) for method in methods}
     for number in range(FOLDS):
         held = np.flatnonzero(fold == number)

@@ -20,17 +20,23 @@ class Zones:
         self._floors = np.array([zone.floor for zone in zones])
         self._polygons = np.array([shapely.Polygon(zone.polygon) for zone in zones], object)
         self._edges = shapely.boundary(self._polygons)
-        self._deepest_m = dict(zip(self._ids, shapely.length(shapely.maximum_inscribed_circle(self._polygons)), strict=True))
+        self._deepest_m = dict(
+            zip(self._ids, shapely.length(shapely.maximum_inscribed_circle(self._polygons)), strict=True)
+        )
         self._number = {zone: n for n, zone in enumerate(self._ids)}
         self._tree = shapely.STRtree(self._polygons)
 
-    def update(self, devices: list[Device], times: list[float], xy: Real, floor: Index, r95_m: Real) -> tuple[list[Event], list[tuple[str, ...]]]:
+    def update(
+        self, devices: list[Device], times: list[float], xy: Real, floor: Index, r95_m: Real
+    ) -> tuple[list[Event], list[tuple[str, ...]]]:
         """The events, and the zones that each fix is in."""
         points = shapely.points(xy)
         rows, zones = self._tree.query(points, "intersects")
         inside: list[dict[str, float]] = [{} for _ in devices]
         depths = shapely.distance(points[rows], self._edges[zones])
-        for row, zone, depth_m, same in zip(rows, zones, depths.tolist(), self._floors[zones] == floor[rows], strict=True):
+        for row, zone, depth_m, same in zip(
+            rows, zones, depths.tolist(), self._floors[zones] == floor[rows], strict=True
+        ):
             if same:
                 inside[row][self._ids[zone]] = depth_m
         events, memberships = [], []

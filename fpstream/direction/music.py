@@ -101,7 +101,9 @@ def _leading(matrix: Complex, size: int, vector: Complex, product: Complex) -> f
 
 
 @compiled
-def _count_sources(subarrays: Index, mirror: Index, full: Complex, smooth: Complex, vectors: Complex, count: int) -> int:
+def _count_sources(
+    subarrays: Index, mirror: Index, full: Complex, smooth: Complex, vectors: Complex, count: int
+) -> int:
     """Decorrelate echoes by smoothing and forward-backward averaging, and find the signal subspace."""
     size = subarrays.shape[1]
     rest = 0.0

@@ -13,7 +13,9 @@ MAX_CANDIDATES = 900
 FLOOR_GAP_M = 1e6  # stands floors so far apart that a place helps only its own
 
 
-def next_places(site: Site, radio_map: RadioMap, xy: Real, floor: Index, need: Real) -> tuple[tuple[float, float, int], ...]:
+def next_places(
+    site: Site, radio_map: RadioMap, xy: Real, floor: Index, need: Real
+) -> tuple[tuple[float, float, int], ...]:
     """Places that most shorten the way from everywhere to the nearest surveyed place, best first.
 
     `need` (floors, nx, ny) weights each cell: a gap matters more where fixes are poor.

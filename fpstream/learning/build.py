@@ -66,7 +66,9 @@ def _worse_by(previous: Header, survey: Survey, held: HeldOut | None) -> float |
     common = ~np.isnan(before)
     pairs = HeldOut(held.rows[common], held.place[common], held.error_m[common])
     change = pairs.by_place(np.log((pairs.error_m + 0.05) / (before[common] + 0.05)))
-    if len(change) < MIN_COMMON_PLACES or change.mean() < max(np.log(CLEARLY_WORSE), 3 * change.std() / len(change) ** 0.5):
+    if len(change) < MIN_COMMON_PLACES or change.mean() < max(
+        np.log(CLEARLY_WORSE), 3 * change.std() / len(change) ** 0.5
+    ):
         return None
     return float(np.exp(change.mean()))
 

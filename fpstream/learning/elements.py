@@ -18,8 +18,8 @@ def with_angles(site: Site, survey: Survey, *, calibrate: bool = True) -> tuple[
     """The survey with angles in place of its snapshots, and the phase errors in degrees of the APs that show any."""
     by_ap: dict[int, list[int]] = defaultdict(list)
     for reading, snapshots in survey.snapshots.items():
-        array = site.aps[ap := int(survey.scans.ap[reading])].array
-        if array and array.size == len(snapshots):
+        ap = int(survey.scans.ap[reading])
+        if ap < len(site.aps) and (array := site.aps[ap].array) and array.size == len(snapshots):
             by_ap[ap].append(reading)
     values, owner, phases = survey.scans.values.copy(), survey.scans.owner, {}
     for ap, readings in by_ap.items():
@@ -35,7 +35,9 @@ def with_angles(site: Site, survey: Survey, *, calibrate: bool = True) -> tuple[
     return replace(survey, scans=replace(survey.scans, values=values), snapshots={}), phases
 
 
-def _directions(finder: DirectionFinder, all_snapshots: list[Complex], errors_deg: tuple[float, ...] | None) -> tuple[Real, Complex]:
+def _directions(
+    finder: DirectionFinder, all_snapshots: list[Complex], errors_deg: tuple[float, ...] | None
+) -> tuple[Real, Complex]:
     angles, wavefronts = np.empty((len(all_snapshots), 4)), np.empty((len(all_snapshots), finder.size), complex)
     lengths = np.array([snapshots.shape[1] for snapshots in all_snapshots])
     for length in np.unique(lengths):

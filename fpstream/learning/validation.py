@@ -52,7 +52,9 @@ def validate(site: Site, survey: Survey, recipes: Recipes) -> tuple[Trust, HeldO
     if found.sum() < MIN_PLACES:
         return Trust(), None
     rows = np.concatenate([rows for _, rows in folds])[found]
-    xy, spread, facts = (np.concatenate([getattr(e, name) for e in located])[found] for name in ("xy", "spread", "facts"))
+    xy, spread, facts = (
+        np.concatenate([getattr(e, name) for e in located])[found] for name in ("xy", "spread", "facts")
+    )
     error = xy - survey.xy[rows]
     held = HeldOut(rows, places.of_sample[rows], np.linalg.norm(error, axis=1))
     count = len(np.unique(held.place))

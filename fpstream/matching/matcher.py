@@ -49,7 +49,7 @@ class Matcher:
 
     def distrust(self, faulty: Mask) -> None:
         """Stop using the RSSI or the angles (APs, 2) of some APs. Those that the map does not know are never used."""
-        unused = faulty | (self.map.cells.windows[..., LEVELS_AT] < 0).all(axis=0)[:, None]
+        unused = faulty | (self.map.cells.windows[..., LEVELS_AT].max(axis=0) < 0)[:, None]
         self._mask = np.where(unused[:, [0, *[1] * (COLUMNS - 1)]], np.nan, 1.0) if unused.any() else None
 
     def set_live(self, live: Mask) -> None:

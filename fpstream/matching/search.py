@@ -124,7 +124,15 @@ def _summarise(leaves: Real, total: float, log_prior: Real, out: Real, floor_cha
 
 @compiled
 def search(
-    model: Model, start: Index, aps: Index, values: Real, priors: Real, leaves: Real, scratch: Real, out: Real, floors: Real
+    model: Model,
+    start: Index,
+    aps: Index,
+    values: Real,
+    priors: Real,
+    leaves: Real,
+    scratch: Real,
+    out: Real,
+    floors: Real,
 ) -> None:
     """For N scans, fill out (N, 5) with x, y, xx, xy and yy in cells, and floors (N, F) with each floor's chance.
 
@@ -142,7 +150,9 @@ def search(
             for leaf in range(fresh if turn < MAX_ROUNDS - 1 else 0):
                 share, size = leaves[leaf, MASS] / total, leaves[leaf, SIZE]
                 # Early blurred scores flatter some leaves, so the first rounds split more of them.
-                coarse = share > SPLIT_SHARE / (8 if turn == 0 else 1) or share * size * size > SPLIT_VARIANCE * variance
+                coarse = (
+                    share > SPLIT_SHARE / (8 if turn == 0 else 1) or share * size * size > SPLIT_VARIANCE * variance
+                )
                 if coarse and size > smallest and count + 4 <= len(leaves):
                     for corner in range(4):
                         leaves[count, X] = max(leaves[leaf, X] + size * (0.25 if corner & 1 else -0.25), 0.0)

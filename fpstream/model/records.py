@@ -33,7 +33,7 @@ class Scans:
         return len(self.start) - 1
 
     @classmethod
-    def of(cls, scans: Sequence[dict[int, Sequence[float]]]) -> Self:
+    def of(cls, scans: Sequence[dict[int, list[float]]]) -> Self:
         """From one {AP index: values} a scan."""
         start = np.zeros(len(scans) + 1, np.int64)
         np.cumsum([len(scan) for scan in scans], out=start[1:])
@@ -48,7 +48,8 @@ class Scans:
 
     def readings_of(self, rows: Index) -> Index:
         counts = self.start[rows + 1] - self.start[rows]
-        return np.repeat(self.start[rows] - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+        readings: Index = np.repeat(self.start[rows] - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+        return readings
 
     def take(self, rows: Index) -> "Scans":
         readings = self.readings_of(rows)

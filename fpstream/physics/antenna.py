@@ -45,4 +45,5 @@ def line_axis(array: Array | None) -> Real | None:
 
 def steering_vectors(elements: Real, towards_device: Real) -> Complex:
     """Plane-wave responses (G, M) of M elements to G directions. Nearer elements lead in phase."""
-    return np.exp(2j * np.pi * (towards_device @ elements.T))
+    responses: Complex = np.exp(2j * np.pi * (towards_device @ elements.T))
+    return responses

@@ -73,7 +73,9 @@ def fit_angles(
     return AngleFit(bearing, heard, shares[0], mean, repeat_weight(directs), echo, shares[1], about_trend, noise)
 
 
-def angle_cells(fit: AngleFit, floor: int, window: Window, lattice: Lattice, places: Places, residual: Real, variance: Real) -> Real:
+def angle_cells(
+    fit: AngleFit, floor: int, window: Window, lattice: Lattice, places: Places, residual: Real, variance: Real
+) -> Real:
     """(cells, PATHS, PATH_FIELDS) of an AP that hangs on `floor`, from the completed residual and its variance."""
     nodes, bearing = lattice.nodes(window), fit.bearing
     xy = nodes.reshape(-1, 2)
@@ -98,12 +100,16 @@ def angle_cells(fit: AngleFit, floor: int, window: Window, lattice: Lattice, pla
         vote = 1 / (1 + (distance / (VOTE_SPACINGS * places.spacing_m)) ** 2) ** 2
         total = vote.sum(axis=1) + USUAL_VOTE
         cells[:, 0, WEIGHT] = ((vote * fit.direct_share[nearest]).sum(axis=1) + USUAL_VOTE * usual) / total
-        _add_echoes(cells, fit, xy, places, nearest, distance, ECHO_STEADINESS * vote * fit.echo_share[nearest] / total[:, None])
+        _add_echoes(
+            cells, fit, xy, places, nearest, distance, ECHO_STEADINESS * vote * fit.echo_share[nearest] / total[:, None]
+        )
     cells[..., WEIGHT] *= 1 - STRAY_SHARE
     return cells
 
 
-def _add_echoes(cells: Real, fit: AngleFit, xy: Real, places: Places, nearest: Index, distance: Real, vote: Real) -> None:
+def _add_echoes(
+    cells: Real, fit: AngleFit, xy: Real, places: Places, nearest: Index, distance: Real, vote: Real
+) -> None:
     """Fit a plane through the nearby places that agree on an echo, then another through those that are left."""
     pose = fit.bearing.pose if fit.bearing else None
     range_m = np.hypot(xy[:, 0] - pose.x, xy[:, 1] - pose.y) if pose else np.full(len(xy), 3 * places.spacing_m)

@@ -107,7 +107,7 @@ def _fit(site: Site, survey: Survey, places: Places, weakest_dbm: float) -> Iter
         if not (level_fit := levels.fit_levels(source, places, place, values[:, RSSI], weakest_dbm)):
             continue
         unsurveyed = ap.heading_deg is not None and not len(place)
-        measured = unsurveyed | (~np.isnan(values[:, [AOA, ELEVATION]])).any(axis=0)
+        measured = [unsurveyed or not np.isnan(values[:, column]).all() for column in (AOA, ELEVATION)]
         fits = []
         if measured[0] or ap.heading_deg is not None:
             fits.append(angles.fit_angles(ap, pose, None, places, place, values[:, AOA]))
@@ -125,7 +125,9 @@ def _lay_out(site: Site, places: Places, models: list[_Model]) -> tuple[Lattice,
     while True:
         lattice = choose_lattice(site, places, angles=any(model.angles for model in models), coarser=coarser)
         windows = [levels.windows_of(model.levels, places, lattice, model.range_m) for model in models]
-        cells = sum(w.ni * w.nj * (1 + 2 * len(model.angles)) for model, ws in zip(models, windows, strict=True) for w in ws)
+        cells = sum(
+            w.ni * w.nj * (1 + 2 * len(model.angles)) for model, ws in zip(models, windows, strict=True) for w in ws
+        )
         if cells <= limits.MAX_MAP_CELLS:
             return lattice, windows
         coarser *= 1.1 * np.sqrt(cells / limits.MAX_MAP_CELLS)
@@ -147,7 +149,8 @@ def _layers(models: list[_Model], windows: list[list[Window]], lattice: Lattice,
 def _support(lattice: Lattice, whole: Window, xy: Real, spacing_m: float) -> Real:
     """1 among the surveyed places, fading to 0 a few spacings away from them."""
     near, far = (lattice.spread(whole, xy, np.ones(len(xy)), w * spacing_m) / (2 * np.pi * w**2) for w in (0.8, 1.5))
-    return 0.85 * np.minimum(near, 1) + 0.15 * np.minimum(far, 1)
+    support: Real = 0.85 * np.minimum(near, 1) + 0.15 * np.minimum(far, 1)
+    return support
 
 
 def _summary(ap: AccessPoint, model: _Model) -> ApFit:

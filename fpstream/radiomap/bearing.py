@@ -120,4 +120,5 @@ def fit_bias(bearing: Bearing, xy: Real, angle_deg: Real, weight: Real) -> Beari
 
 
 def _agreement(error_deg: Real, width_deg: float) -> Real:
-    return 1 / (1 + (wrap_deg(error_deg) / width_deg) ** 2)
+    agreement: Real = 1 / (1 + (wrap_deg(error_deg) / width_deg) ** 2)
+    return agreement

@@ -46,7 +46,8 @@ def fit_levels(
     elif len(measured):
         trend = pathloss.find_source(xy, floor, mean, weight, places.spacing_m)
     elif len(heard):
-        trend = pathloss.PathLoss(*places.xy[heard].mean(axis=0), 2.0, int(places.floor[heard[0]]))
+        x, y = places.xy[heard].mean(axis=0)
+        trend = pathloss.PathLoss(x, y, 2.0, int(places.floor[heard[0]]))
     else:
         return None
     share, hearing = readings / places.samples[heard], None
@@ -75,7 +76,9 @@ def windows_of(fit: LevelFit, places: Places, lattice: Lattice, range_m: float) 
     return [lattice.window(int(level), corners.min(axis=0), corners.max(axis=0)) for level in levels]
 
 
-def residuals_in(window: Window, lattice: Lattice, places: Places, place: Index, value: Real, weight: Real) -> Residuals:
+def residuals_in(
+    window: Window, lattice: Lattice, places: Places, place: Index, value: Real, weight: Real
+) -> Residuals:
     here = places.floor[place] == lattice.floors[window.level]
     cells = lattice.cells(places.xy[place[here]]) - (window.i, window.j)
     return Residuals(Sheet(window.shape, cells, value[here], weight[here]), places.fold[place[here]])

@@ -109,7 +109,9 @@ class RadioMap:
         """An AP's cells over its window: RSSI for kind 0, aoa for 1 and elevation for 2."""
         window, first = self.window(level, ap), self.cells.windows[level, ap, LEVELS_AT + kind]
         table = self.cells.angles if kind else self.cells.levels
-        return table[first : first + window.ni * window.nj].reshape(window.shape + table.shape[1:]) if first >= 0 else None
+        return (
+            table[first : first + window.ni * window.nj].reshape(window.shape + table.shape[1:]) if first >= 0 else None
+        )
 
     def validate(self) -> None:
         """Compiled code trusts these shapes and indices, and a fix must hold no NaN."""
@@ -117,7 +119,10 @@ class RadioMap:
         windows, aps = cells.windows, len(self.header.ap_ids)
         shapes = [array.shape for array in cells]
         tails = [(len(cells.levels), LEVEL_FIELDS), (len(cells.angles), PATHS, PATH_FIELDS), (aps, 3)]
-        if shapes != [(len(lattice.floors), aps, 7), *tails, lattice.shape, lattice.shape] or len(self.header.fits) != aps:
+        if (
+            shapes != [(len(lattice.floors), aps, 7), *tails, lattice.shape, lattice.shape]
+            or len(self.header.fits) != aps
+        ):
             raise MapError("the map's arrays do not match its header")
         ends = windows[..., LEVELS_AT:] + windows[..., 2:3] * windows[..., 3:4] * (windows[..., LEVELS_AT:] >= 0)
         if (windows[..., :4] < 0).any() or (ends > (len(cells.levels), *[len(cells.angles)] * 2)).any():
@@ -155,5 +160,5 @@ def planes(mean: Real, variance: Real, cell_m: float, *, circular: bool = False)
             steps -= 360 * np.round(steps / 360)
         steps = np.concatenate([steps[:1], steps, steps[-1:]])
         slopes.append((steps[1:] + steps[:-1]) / (2 * cell_m))
-        out += ((steps[1:] - steps[:-1]) / 12) ** 2
+        out[:] += ((steps[1:] - steps[:-1]) / 12) ** 2
     return [mean, slopes[0], slopes[1].T, variance + bend]

@@ -14,10 +14,10 @@ def information(radio_map: RadioMap, ap: int) -> Iterator[tuple[Window, Real]]:
     for level in range(len(radio_map.header.lattice.floors)):
         if (levels := radio_map.layer(level, ap, 0)) is None:
             continue
-        total = _outer(levels)
+        total = fisher_of(levels)
         for kind in (1, 2):
             if (paths := radio_map.layer(level, ap, kind)) is not None:
-                total += (_outer(paths) * paths[..., WEIGHT, None]).sum(axis=2)
+                total += (fisher_of(paths) * paths[..., WEIGHT, None]).sum(axis=2)
         heard = np.exp(levels[..., LOG_HEARD, None]) if radio_map.header.fits[ap].places else 1.0
         yield radio_map.window(level, ap), total * heard
 
@@ -42,6 +42,8 @@ def expected_error_m(radio_map: RadioMap) -> Real:
     return bound_m(fisher(radio_map), radio_map.header.lattice.diagonal_m / 2)
 
 
-def _outer(cells: Real) -> Real:
+def fisher_of(cells: Real) -> Real:
+    """g gᵀ / σ² of each plane, as xx, xy and yy."""
     x, y = cells[..., SLOPE_X].astype(float), cells[..., SLOPE_Y].astype(float)
-    return np.stack([x * x, x * y, y * y], axis=-1) / cells[..., VARIANCE, None]
+    matrix: Real = np.stack([x * x, x * y, y * y], axis=-1) / cells[..., VARIANCE, None]
+    return matrix

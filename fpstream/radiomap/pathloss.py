@@ -51,7 +51,7 @@ def find_source(xy: Real, floor: Index, rssi_dbm: Real, weight: Real, spacing_m:
     pull = 10 ** ((rssi_dbm - rssi_dbm.max()) / 10)
     start = pull @ xy / pull.sum()
     levels, level_of = np.unique(floor, return_inverse=True)
-    source = PathLoss(*start, 2.0, int(levels[np.bincount(level_of, pull).argmax()]))
+    source = PathLoss(start[0], start[1], 2.0, int(levels[np.bincount(level_of, pull).argmax()]))
     reach_m = max(float(np.sqrt(((xy - start) ** 2).sum(axis=1).mean())) / 2, spacing_m)
     centre, stencil = start, np.argwhere(np.ones((5, 5))) - 2
     for step_m in (reach_m / 1.5, reach_m / 5):
@@ -70,7 +70,9 @@ def fit_hearing(trend_dbm: Real, heard_share: Real, weight: Real, weakest_dbm: f
     for _ in range(6):
         chance = expit(design @ theta)
         curvature = (design.T * (weight * (chance * (1 - chance) + 0.01))) @ design + firmness
-        theta = theta + np.linalg.solve(curvature, design.T @ (weight * (heard_share - chance)) + firmness @ (prior - theta))
+        theta = theta + np.linalg.solve(
+            curvature, design.T @ (weight * (heard_share - chance)) + firmness @ (prior - theta)
+        )
     slope = max(float(theta[1]), 0.05)
     return Hearing(weakest_dbm - float(theta[0]) / slope, slope)
 

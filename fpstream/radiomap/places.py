@@ -53,7 +53,9 @@ def strays(xy: Real) -> Mask:
 
 
 def _cluster(xy: Real, floor: Index, size_m: float) -> tuple[Index, Index, Index]:
-    keys = np.column_stack([floor, np.floor(xy / size_m + 0.13).astype(np.int64)])  # round coordinates lie off the edges
+    keys = np.column_stack(
+        [floor, np.floor(xy / size_m + 0.13).astype(np.int64)]
+    )  # round coordinates lie off the edges
     _, first, member, counts = np.unique(keys, axis=0, return_index=True, return_inverse=True, return_counts=True)
     return member.ravel(), first, counts
 

@@ -94,7 +94,8 @@ def _distance_cells(sheet: Sheet) -> Real:
 
 
 def _share(distance_cells: Real, near_share: float, reach_cells: float) -> Real:
-    return 1 - (1 - near_share) * np.exp(-distance_cells / reach_cells)
+    share: Real = 1 - (1 - near_share) * np.exp(-distance_cells / reach_cells)
+    return share
 
 
 def shrunk_variance(squares: Real, prior: float, prior_weight: float = 3.0) -> float:

@@ -33,9 +33,9 @@ def complete(sheets: Sequence[Sheet], rank: int, eta: float, lam: float, sweeps:
     """Each sheet's whole grid. lam = 0 is the basic low-rank model, and rank = 0 gives zeros."""
     grids: list[Real] = [np.zeros(sheet.shape) for sheet in sheets]
     todo = np.flatnonzero([rank and len(sheet.value) for sheet in sheets])
-    chunk_of = np.cumsum([sum(sheets[n].shape) for n in todo]) // CHUNK_LINES
+    chunk_of = np.cumsum([sum(sheets[n].shape) for n in todo.tolist()]) // CHUNK_LINES
     for chunk in np.unique(chunk_of):
-        chosen = todo[chunk_of == chunk]
+        chosen = todo[chunk_of == chunk].tolist()
         for n, grid in zip(chosen, _alternate([sheets[n] for n in chosen], rank, eta, lam, sweeps), strict=True):
             grids[n] = grid
     return grids
@@ -58,7 +58,9 @@ def _alternate(sheets: list[Sheet], rank: int, eta: float, lam: float, sweeps: i
     return [a @ b.T for a, b in zip(np.split(left, rows[1:-1]), np.split(right, columns[1:-1]), strict=True)]
 
 
-def _half_step(weights: csr_array, targets: csr_array, fixed: Real, edges: Index, fixed_edges: Index, lam: float) -> Real:
+def _half_step(
+    weights: csr_array, targets: csr_array, fixed: Real, edges: Index, fixed_edges: Index, lam: float
+) -> Real:
     """The factor that is best beside `fixed`. The edges say where each grid's lines start."""
     lines, rank = edges[-1], fixed.shape[1]
     parts = np.split(fixed, fixed_edges[1:-1])

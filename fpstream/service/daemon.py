@@ -39,13 +39,18 @@ class Daemon:
         self.positioning = Positioning(self.pipeline, decoder)
         # Fixed client ids make the broker end a dead connection, and publish its will, before the new one speaks.
         name = f"fpstream-{zlib.crc32(prefix.encode()):08x}-{worker}"
-        self.readings = Link(login, f"{name}r", [(topic, 0) for topic in decoder.filters], self.positioning.receive, sheds=True)
+        self.readings = Link(
+            login, f"{name}r", [(topic, 0) for topic in decoder.filters], self.positioning.receive, sheds=True
+        )
         self._filters: list[tuple[str, int]] = []
         self._routes: dict[str, Route] = {}
         self.control = Link(login, f"{name}c", self._filters, self._receive)
         self._status_topic = status_topic(config, worker)
         self.control.will = self._status_topic, OFFLINE
-        self.output, self.marks = Output(config, self.control, self._status_topic), Marks(config, self.pipeline.liveness)
+        self.output, self.marks = (
+            Output(config, self.control, self._status_topic),
+            Marks(config, self.pipeline.liveness),
+        )
         self.positioning.on_batches.append(self.marks.observe)
         self.positioning.on_results.append(self.output)
         self.store: Store | None = None
@@ -145,7 +150,8 @@ class Daemon:
                 if payload != sent and self.control.publish(self._status_topic, payload, 1, retain=True):
                     sent = payload
                 self.online.set()
-            summary = f"online; map {status.map} from {status.map_samples} of {status.samples} samples; {len(problems)} AP problems"
+            summary = f"online; map {status.map} from {status.map_samples} of {status.samples} samples"
+            summary += f"; {len(problems)} AP problems" if problems else ""
             if said != (line := self.control.error or self.readings.error or summary):
                 systemd.notify(f"STATUS={(said := line)}")
             await asyncio.sleep(STATUS_GAP_S)

@@ -29,6 +29,10 @@ class Process:
         self._path, self._worker = path, worker
         self._signals: asyncio.Queue[signal.Signals] = asyncio.Queue()
         self._broker = EmbeddedBroker()
+        self.ready = asyncio.Event()
+
+    def stop(self) -> None:
+        self._signals.put_nowait(signal.SIGTERM)
 
     async def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -78,6 +82,7 @@ class Process:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(daemon.online.wait(), READY_WAIT_S)
                 systemd.notify("READY=1")
+                self.ready.set()
                 log.info("ready", aps=len(config.aps), method=config.matching.method, map=daemon.pipeline.version)
                 following = await self._follow_signals(daemon)
                 await daemon.farewell()

@@ -17,9 +17,11 @@ log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
 def configure(level: str = "info") -> None:
     stamp = structlog.processors.TimeStamper(fmt="iso")
     plain = structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)  # no locals, so no secrets
-    last = [plain] if sys.stderr.isatty() else [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
+    last = (
+        [plain] if sys.stderr.isatty() else [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
+    )
     structlog.configure(
-        [structlog.processors.add_log_level, stamp, *last],  # type: ignore[list-item]
+        [structlog.processors.add_log_level, stamp, *last],
         structlog.make_filtering_bound_logger(level),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )

@@ -41,7 +41,9 @@ async def serve(pipeline: Pipeline, version: int, data: bytes | None) -> None:
         header, quality = radio_map.header, radio_map.header.quality
         log.info("map live", version=version, samples=header.samples, held_out_error_m=quality.mean_m)
         if quality.suspect_sessions or quality.left_out:
-            log.warning("survey looks wrong in part", sessions=quality.suspect_sessions, samples_left_out=quality.left_out)
+            log.warning(
+                "survey looks wrong in part", sessions=quality.suspect_sessions, samples_left_out=quality.left_out
+            )
 
 
 class MapKeeper:

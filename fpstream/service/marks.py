@@ -51,7 +51,9 @@ class Marks:
                 collection = self.open.get(device)
                 during = collection and 0 <= batch.received_s - collection.start_s <= collection.mark.seconds
                 if during and (reading := as_sent(batch, row)):
-                    self._grouper.add(device, batch.ap, reading, batch.received_s, batch.seqs[row], batch.values[row][AOA_VAR])
+                    self._grouper.add(
+                        device, batch.ap, reading, batch.received_s, batch.seqs[row], batch.values[row][AOA_VAR]
+                    )
         if self.open:
             self._collect(batches[-1].received_s)
 

@@ -108,7 +108,9 @@ class Link:
         client = self._new_client()
         try:
             await client.__aenter__()
-            for (topic, _), code in zip(self._filters, await client.subscribe(self._filters) if self._filters else (), strict=True):
+            for (topic, _), code in zip(
+                self._filters, await client.subscribe(self._filters) if self._filters else (), strict=True
+            ):
                 if getattr(code, "is_failure", False):
                     raise FpstreamError(f"the subscription to {topic} was refused. Allow it in the broker's ACL")
             if self.error:
@@ -140,7 +142,10 @@ class Link:
                 link._received += 1
                 link._on_message(item.topic.value, item.payload, item.retain)
 
-        options = [(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1), (socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BUFFER_BYTES)]
+        options = [
+            (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
+            (socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BUFFER_BYTES),
+        ]
         client = aiomqtt.Client(
             *settings.endpoint[:2],
             username=settings.username,

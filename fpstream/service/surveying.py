@@ -44,7 +44,9 @@ class Store:
 
 
 class SurveyDesk:
-    def __init__(self, config: Config, store: Store, marks: Marks, bad: BadMessages, send: Callable[[bytes], object]) -> None:
+    def __init__(
+        self, config: Config, store: Store, marks: Marks, bad: BadMessages, send: Callable[[bytes], object]
+    ) -> None:
         self._config, self._store, self._marks, self._bad, self._send = config, store, marks, bad, send
         self._site, self._check = config.site, SampleChecker(config.site)
         self.on_stored: Callable[[], None] = lambda: None
@@ -88,7 +90,10 @@ class SurveyDesk:
             batch, self._waiting, self._waiting_bytes = self._waiting, [], 0
             try:
                 conflicts = set((await self._write(lambda sql: samples.add(sql, batch)))[1])  # noqa: B023 - awaited here
-                acks = [Ack(s.id, False, CONFLICT) if n in conflicts else Ack(s.id, True, samples=1) for n, s in enumerate(batch)]
+                acks = [
+                    Ack(s.id, False, CONFLICT) if n in conflicts else Ack(s.id, True, samples=1)
+                    for n, s in enumerate(batch)
+                ]
             except StoreError as error:
                 acks = [Ack(sample.id, False, str(error), retry=True) for sample in batch]
             for ack in acks:
@@ -118,7 +123,9 @@ class SurveyDesk:
         except BadMessageError as error:
             return Ack(mark.id, False, str(error))
         if any(other.device == mark.device for other, _ in self._marking.values()):
-            return Ack(mark.id, False, f"{mark.device} is being marked elsewhere. Wait for that mark to end", retry=True)
+            return Ack(
+                mark.id, False, f"{mark.device} is being marked elsewhere. Wait for that mark to end", retry=True
+            )
         full = len(self._marking) >= self._config.limits.marks
         return Ack(mark.id, False, "too many marks are running: see [limits] marks", retry=True) if full else None
 

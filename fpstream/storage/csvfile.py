@@ -39,7 +39,8 @@ class CsvFile:
     def __init__(self, path: Path, is_key: Callable[[str], bool], wanted: str) -> None:
         """The header is the first row with a column that `is_key` accepts. `wanted` describes one."""
         self.path = path
-        self._lines = (found[0] for found in re.finditer(r".*\n|.+", read_text(path, MAX_TABLE_BYTES, TableError)))
+        text = read_text(path, MAX_TABLE_BYTES, TableError)
+        self._lines: Iterator[str] = (found[0] for found in re.finditer(r".*\n|.+", text))
         self._header_row = 0
         for line in islice(self._lines, MAX_TITLE_ROWS):
             self._header_row += 1
@@ -64,7 +65,9 @@ class CsvFile:
     def require(self, name: str) -> int:
         if (column := self.column(name)) is None:
             shown = ", ".join(self.names[:12]) + (", …" if len(self.names) > 12 else "")
-            raise TableError(f'{self.path}, row {self._header_row}: no column "{name}". Add it. The header has {shown}.')
+            raise TableError(
+                f'{self.path}, row {self._header_row}: no column "{name}". Add it. The header has {shown}.'
+            )
         return column
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
@@ -76,8 +79,12 @@ class CsvFile:
                     if len(cells) < width or width == 1:
                         continue
                 elif len(cells) < width or "".join(cells[width:]).strip():
-                    hint = "Is it cut short, or not a row of data" if len(cells) < width else "Is a decimal comma unquoted"
-                    raise TableError(f"{self.path}, row {number}: {len(cells)} cells, and the header has {width}. {hint}?")
+                    hint = (
+                        "Is it cut short, or not a row of data" if len(cells) < width else "Is a decimal comma unquoted"
+                    )
+                    raise TableError(
+                        f"{self.path}, row {number}: {len(cells)} cells, and the header has {width}. {hint}?"
+                    )
             yield number, cells
 
     def error(self, row: int, column: int, cause: str) -> TableError:
@@ -87,7 +94,9 @@ class CsvFile:
         """NaN for an empty cell. `where` gives a cell's row and column, for errors."""
         values = dict.fromkeys(cells, math.nan)
         for cell in values:
-            text = cell.strip() if cell.isascii() else unicodedata.normalize("NFKC", cell).replace("\u2212", "-").strip()
+            text = (
+                cell.strip() if cell.isascii() else unicodedata.normalize("NFKC", cell).replace("\u2212", "-").strip()
+            )
             try:
                 values[cell] = float(text.replace(",", ".").replace("_", "?"))
             except ValueError:
@@ -108,7 +117,14 @@ class CsvFile:
         return values
 
     def number_column(
-        self, column: int, rows: list[int], cells: list[str], limit: float, *, required: bool = False, whole: bool = False
+        self,
+        column: int,
+        rows: list[int],
+        cells: list[str],
+        limit: float,
+        *,
+        required: bool = False,
+        whole: bool = False,
     ) -> Real:
         def where(n: int) -> tuple[int, int]:
             return rows[n], column

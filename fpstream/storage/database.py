@@ -20,7 +20,8 @@ MIGRATIONS = (
         "CREATE TABLE samples (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, session TEXT NOT NULL,"
         " x REAL NOT NULL, y REAL NOT NULL, floor INTEGER NOT NULL, readings BLOB NOT NULL)",
         "CREATE INDEX samples_by_session ON samples (session, floor, x, y)",
-        "CREATE TABLE marks (id TEXT PRIMARY KEY, session TEXT NOT NULL, content BLOB NOT NULL, samples INTEGER NOT NULL)",
+        "CREATE TABLE marks (id TEXT PRIMARY KEY, session TEXT NOT NULL,"
+        " content BLOB NOT NULL, samples INTEGER NOT NULL)",
         "CREATE TABLE maps (version INTEGER PRIMARY KEY AUTOINCREMENT, made REAL NOT NULL, samples INTEGER NOT NULL,"
         " revision INTEGER NOT NULL, removals INTEGER NOT NULL, site TEXT NOT NULL, error_m REAL, note TEXT NOT NULL)",
         "CREATE TABLE survey (samples INTEGER NOT NULL, revision INTEGER NOT NULL, removals INTEGER NOT NULL)",
@@ -127,7 +128,9 @@ def sole_daemon(folder: Path) -> Iterator[None]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             first = os.read(lock, 20).decode(errors="replace").strip()
-            raise StoreError(f"{folder} is in use by the daemon with process id {first}. Stop that one first.") from None
+            raise StoreError(
+                f"{folder} is in use by the daemon with process id {first}. Stop that one first."
+            ) from None
         with suppress(OSError):  # a full disk must not keep fixes from flowing
             os.pwrite(lock, f"{os.getpid():<19}\n".encode(), 0)
         yield

@@ -43,7 +43,10 @@ def add(sql: sqlite3.Connection, samples: Iterable[Sample]) -> tuple[int, list[i
         insert = "INSERT OR IGNORE INTO samples (id, session, x, y, floor, readings) VALUES (?, ?, ?, ?, ?, ?)"
         if sql.execute(insert, (sample.id, *row)).rowcount:
             new += 1
-        elif sql.execute("SELECT session, x, y, floor, readings FROM samples WHERE id = ?", (sample.id,)).fetchone() != row:
+        elif (
+            sql.execute("SELECT session, x, y, floor, readings FROM samples WHERE id = ?", (sample.id,)).fetchone()
+            != row
+        ):
             conflicts.append(index)
     if new:
         sql.execute("UPDATE survey SET samples = samples + ?, revision = revision + 1", (new,))
@@ -58,7 +61,10 @@ def find_mark(sql: sqlite3.Connection, mark: Mark) -> tuple[bool, int] | None:
 
 def add_mark(sql: sqlite3.Connection, mark: Mark, scans: list[dict[str, Reading]]) -> None:
     """A dot cannot be in an id that was sent, so these samples' ids are free."""
-    add(sql, (Sample(f"{mark.id}.{n}", mark.x, mark.y, scan, mark.floor, mark.session) for n, scan in enumerate(scans, 1)))
+    add(
+        sql,
+        (Sample(f"{mark.id}.{n}", mark.x, mark.y, scan, mark.floor, mark.session) for n, scan in enumerate(scans, 1)),
+    )
     row = mark.id, mark.session or DEFAULT_SESSION, _encode(mark), len(scans)
     sql.execute("INSERT OR IGNORE INTO marks VALUES (?, ?, ?, ?)", row)
 
@@ -67,7 +73,9 @@ def remove_session(database: Database, session: str) -> int:
     with database.transaction() as sql:
         sql.execute("DELETE FROM marks WHERE session = ?", (session,))
         if removed := sql.execute("DELETE FROM samples WHERE session = ?", (session,)).rowcount:
-            sql.execute("UPDATE survey SET samples = samples - ?, revision = revision + 1, removals = removals + 1", (removed,))
+            sql.execute(
+                "UPDATE survey SET samples = samples - ?, revision = revision + 1, removals = removals + 1", (removed,)
+            )
     return removed
 
 
@@ -106,4 +114,8 @@ def load(database: Database, ap_ids: list[str], session: str | None = None) -> t
                 raise StoreError(f"sample {sample_id!r} is damaged ({error}). Remove session {name!r}.") from None
             scans.append(scan)
     table = np.array(where, float).reshape(-1, 3)
-    return Survey(ids, names, table[:, :2], table[:, 2].astype(np.int64), Scans.of(scans), snapshots), list(index), state
+    return (
+        Survey(ids, names, table[:, :2], table[:, 2].astype(np.int64), Scans.of(scans), snapshots),
+        list(index),
+        state,
+    )

@@ -71,7 +71,8 @@ class Table:
         """A row with no id gets one from its content, so that importing a file twice stores it once."""
         survey, seen = self.survey, Counter[str]()
         values = survey.scans.values[:, list(KINDS.values())]
-        cells, aps, start = np.where(np.isnan(values), None, values).tolist(), survey.scans.ap.tolist(), survey.scans.start  # type: ignore[call-overload]
+        cells = np.where(np.isnan(values), np.array(None), values).tolist()
+        aps, start = survey.scans.ap.tolist(), survey.scans.start.tolist()
         for n, ((x, y), floor) in enumerate(zip(survey.xy.tolist(), survey.floor.tolist(), strict=True)):
             its = {self.ap_ids[aps[k]]: cells[k] for k in range(start[n], start[n + 1])}
             if not (sample_id := survey.ids[n]):
@@ -79,7 +80,9 @@ class Table:
                 seen[digest] += 1
                 sample_id = f"row-{digest}-{seen[digest]}"
             readings = {ap: Reading(*reading) for ap, reading in its.items()}
-            yield Sample(sample_id, x, y, readings, floor, session or survey.sessions[n] or self.path.name.split(".")[0])
+            yield Sample(
+                sample_id, x, y, readings, floor, session or survey.sessions[n] or self.path.name.split(".")[0]
+            )
 
 
 def read_table(path: Path, layout: Layout = Layout(), *, positions: bool = True) -> Table:
@@ -91,7 +94,11 @@ def read_table(path: Path, layout: Layout = Layout(), *, positions: bool = True)
         kind, _, ap = key.partition(":")
         return kind if kind in KINDS and ap else None
 
-    wanted = f"columns like {layout.rssi_columns}" if layout.rssi_columns else "rssi:<ap> or aoa:<ap> columns, or --rssi-columns"
+    wanted = (
+        f"columns like {layout.rssi_columns}"
+        if layout.rssi_columns
+        else "rssi:<ap> or aoa:<ap> columns, or --rssi-columns"
+    )
     file = CsvFile(path, lambda key: bool(feature(key)), wanted)
     kinds = [feature(key) for key in file.keys]
     others = [column for column, kind in enumerate(kinds) if not kind]
@@ -115,22 +122,36 @@ def read_table(path: Path, layout: Layout = Layout(), *, positions: bool = True)
         return list(map(itemgetter(others.index(column)), kept)) if column in others else [""] * len(rows)
 
     xy, floor, t = np.full((len(rows), 2), np.nan), np.zeros(len(rows), np.int64), None
-    floor_column = file.column(layout.floor_column) if layout.floor_column == "floor" else file.require(layout.floor_column)
+    floor_column = (
+        file.column(layout.floor_column) if layout.floor_column == "floor" else file.require(layout.floor_column)
+    )
     if positions:
         for axis, column in enumerate(map(file.require, (layout.x_column, layout.y_column))):
             xy[:, axis] = file.number_column(column, rows, texts(column), limits.MAX_COORDINATE_M, required=True)
         if floor_column is not None:
             given = texts(floor_column)
             some = any(map(str.strip, given)) and {cell.strip() for cell in given} != {"", "0"}  # else blank means 0
-            floor[:] = np.nan_to_num(file.number_column(floor_column, rows, given, limits.MAX_FLOOR, required=some, whole=True))
+            floor[:] = np.nan_to_num(
+                file.number_column(floor_column, rows, given, limits.MAX_FLOOR, required=some, whole=True)
+            )
     if (t_column := file.column(layout.t_column)) is not None:
         t = file.number_column(t_column, rows, texts(t_column), 1e13)
-    ids, sessions, devices = ([*map(from_text, texts(file.column(name)))] for name in ("id", "session", layout.device_column))
-    return Table(path, rows, ap_ids, Survey(ids, sessions, xy, floor, scans.take(real)), floor_column is not None, t, devices)
+    ids, sessions, devices = (
+        [*map(from_text, texts(file.column(name)))] for name in ("id", "session", layout.device_column)
+    )
+    return Table(
+        path, rows, ap_ids, Survey(ids, sessions, xy, floor, scans.take(real)), floor_column is not None, t, devices
+    )
 
 
 def _scans(
-    file: CsvFile, kinds: list[str | None], layout: Layout, rows: list[int], start: Index, columns: Index, cells: list[str]
+    file: CsvFile,
+    kinds: list[str | None],
+    layout: Layout,
+    rows: list[int],
+    start: Index,
+    columns: Index,
+    cells: list[str],
 ) -> tuple[Scans, list[str]]:
     """From the reading cells that are not empty."""
     names = {n: file.names[n].split(":", 1)[-1].strip() for n, kind in enumerate(kinds) if kind}

@@ -26,7 +26,9 @@ _parse_espresense, _parse_silabs = Parser(_Espresense), Parser(_Silabs)
 
 
 def filters(config: Config) -> list[str]:
-    return [f"{root}+/+" for root, adapter in ((ESPRESENSE, config.espresense), (SILABS, config.silabs)) if adapter.enabled]
+    return [
+        f"{root}+/+" for root, adapter in ((ESPRESENSE, config.espresense), (SILABS, config.silabs)) if adapter.enabled
+    ]
 
 
 def names(topic: str) -> list[str]:

@@ -40,7 +40,9 @@ class Trackers:
     def updates(self, fixes: list[Fix], events: list[Event], now_s: float) -> Iterator[Message]:
         """A fix that comes too soon is held, so that the last one before a silence still goes out."""
         self._held |= {fix.device: fix for fix in fixes if fix.device in self._sent_s}
-        for device in [device for device in self._held if now_s - self._sent_s[device] >= self._settings.min_interval_s]:
+        for device in [
+            device for device in self._held if now_s - self._sent_s[device] >= self._settings.min_interval_s
+        ]:
             fix, self._sent_s[device] = self._held.pop(device), now_s
             attributes = {"x": fix.x, "y": fix.y, "floor": fix.floor, "r95_m": fix.r95_m, "zones": fix.zones}
             if fix.latitude is not None:

@@ -50,7 +50,13 @@ def partition_of(device: str, partitions: int) -> int:
 
 def values_of(reading: Reading) -> list[float]:
     rssi, aoa, elevation = reading.rssi, reading.aoa, reading.elevation
-    return [NAN if rssi is None else rssi, NAN if aoa is None else aoa, 0.0, NAN if elevation is None else elevation, 0.0]
+    return [
+        NAN if rssi is None else rssi,
+        NAN if aoa is None else aoa,
+        0.0,
+        NAN if elevation is None else elevation,
+        0.0,
+    ]
 
 
 def size_of(topic: str, payload: bytes) -> int:
@@ -64,12 +70,13 @@ def size_of(topic: str, payload: bytes) -> int:
 class ReadingDecoder:
     """Decodes one site's readings. What is bad goes to `on_bad`, with its AP where that is known."""
 
-    def __init__(self, config: Config, on_bad: OnBad, worker: int = 0) -> None:
+    def __init__(self, config: Config, on_bad: OnBad, worker: int | None = 0) -> None:
+        """`worker` None stands for all of them."""
         self._config, self._on_bad, self._aps = config, on_bad, config.aps
         self._index = {ap.id: n for n, ap in enumerate(config.aps)}
         self._prefix = f"{config.mqtt.prefix}/"
         workers = config.workers
-        self._parts = range(worker, workers.partitions, workers.count) if workers else None
+        self._parts = range(worker, workers.partitions, workers.count) if workers and worker is not None else None
         roots = ["obs"] if self._parts is None else [f"part/{n}/obs" for n in self._parts]
         self.filters = [f"{self._prefix}{root}/#" for root in roots] + adapters.filters(config)
 
@@ -95,11 +102,15 @@ class ReadingDecoder:
             if topic.startswith(self._prefix):
                 reading: Reading = (single := _parse_single(payload))
                 seq = single.seq
-            elif (workers := self._config.workers) and partition_of(device, workers.partitions) not in (self._parts or ()):
+            elif self._parts and partition_of(device, self._parts.stop) not in self._parts:
                 return Batch(ap, received_s, [], [], [])  # every worker gets these topics, and one has the device
             else:
                 reading, seq = adapters.reading(self._config, topic, payload)
-            snapshots = None if reading.iq is None else self._usable(ap, snapshots_of(reading.iq, reading.shape, reading.format))
+            snapshots = (
+                None
+                if reading.iq is None
+                else self._usable(ap, snapshots_of(reading.iq, reading.shape, reading.format))
+            )
             if snapshots is None and reading.rssi is None and reading.aoa is None:
                 return None
             return Batch(ap, received_s, [device], [seq], [values_of(reading)], snapshots)
@@ -125,10 +136,14 @@ class ReadingDecoder:
             if many.shape and many.shape[0] != count:
                 raise BadMessageError("shape", f"shape starts with {many.shape[0]} for {count} devices")
             snapshots = self._usable(ap, snapshots_of(many.iq, many.shape and many.shape[1:], many.format, count))  # type: ignore[arg-type]
-        faults = {n: _bad_id(device) for n, device in enumerate(devices) if type(device) is not str or not is_id(device)}
+        faults = {
+            n: _bad_id(device) for n, device in enumerate(devices) if type(device) is not str or not is_id(device)
+        }
         rssis, aoas, elevations = (_numbers(name, getattr(many, name), count, faults) for name in RANGES)
-        values = [[rssi, aoa, 0.0, elevation, 0.0] for rssi, aoa, elevation in zip(rssis, aoas, elevations, strict=True)]
-        seqs = [seq if type(seq) is int else None for seq in many.seq] if many.seq else [None] * count
+        values = [
+            [rssi, aoa, 0.0, elevation, 0.0] for rssi, aoa, elevation in zip(rssis, aoas, elevations, strict=True)
+        ]
+        seqs = [seq if type(seq) is int else None for seq in many.seq or [None] * count]
         if snapshots is None:
             empty = (n for n, row in enumerate(values) if math.isnan(row[RSSI]) and math.isnan(row[AOA]))
             faults = dict.fromkeys(empty, "a reading needs rssi, aoa or iq") | faults

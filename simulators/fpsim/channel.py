@@ -20,8 +20,8 @@ class Channel:
     def __init__(self, scene: Scene) -> None:
         self.scene = scene
         self._wavelength_m = 0.299792458 / scene.frequency_ghz
-        w, h = scene.size_m
-        corners = [(0.0, 0.0), (w, 0.0), (w, h), (0.0, h)]
+        x0, y0, x1, y1 = scene.bounds
+        corners = [(x0, y0), (x1, y0), (x1, y1), (x0, y1)]
         self._mirrors = [Wall(corners[n - 1], corners[n]) for n in range(4)] + list(scene.walls)
         rng = np.random.default_rng([scene.seed, 2])
         self._noise = np.random.default_rng([scene.seed, 3])

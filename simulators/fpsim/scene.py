@@ -81,6 +81,7 @@ class Wall(Record, frozen=True):
 class Scene(Record, frozen=True):
     aps: Annotated[tuple[Ap, ...], Meta(min_length=1)] = msgspec.field(name="ap")
     size_m: tuple[Positive, Positive] = (30.0, 20.0)
+    corner_m: tuple[float, float] = (0.0, 0.0)
     seed: Annotated[int, Meta(ge=0)] = 0
     frequency_ghz: Positive = 60.0
     path_loss_exponent: Positive = 2.0
@@ -112,13 +113,25 @@ class Scene(Record, frozen=True):
     def floors(self) -> list[int]:
         return sorted({ap.floor for ap in self.aps})
 
-    def site_toml(self) -> str:
+    @property
+    def bounds(self) -> tuple[float, float, float, float]:
+        (x, y), (width, depth) = self.corner_m, self.size_m
+        return x, y, x + width, y + depth
+
+    def site_tables(self) -> dict[str, Any]:
         """The [site] and [[ap]] tables of a daemon config that describes this scene as its installer believes it."""
-        lines = ["[site]", f"bounds = {[0, 0, *self.size_m]}", f"device_height_m = {self.device_height_m}"]
-        for ap in self.aps:
-            keys = msgspec.to_builtins(ap) | {"heading_deg": ap.heading_deg}
-            lines += ["", "[[ap]]", *(f"{key} = {_toml(value)}" for key, value in keys.items())]
-        return "\n".join(lines) + "\n"
+        aps = [msgspec.to_builtins(ap) | {"heading_deg": ap.heading_deg} for ap in self.aps]
+        return {"site": {"bounds": self.bounds, "device_height_m": self.device_height_m}, "ap": aps}
+
+
+def to_toml(tables: dict[str, Any]) -> str:
+    """From a dict of tables and lists of tables."""
+    blocks = []
+    for name, value in tables.items():
+        for table in value if isinstance(value, list) else [value]:
+            head = f"[[{name}]]" if isinstance(value, list) else f"[{name}]"
+            blocks.append("\n".join([head, *(f"{key} = {_toml(item)}" for key, item in table.items())]))
+    return "\n\n".join(blocks) + "\n"
 
 
 def _toml(value: Any) -> str:

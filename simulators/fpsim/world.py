@@ -1,5 +1,6 @@
 """Walking devices and a surveyor in a scene, and the messages that the APs send about them."""
 
+import zlib
 from typing import Any
 
 import msgpack
@@ -25,7 +26,7 @@ class World:
         self.faults = list(scene.faults)
         self.time_s, self.seq = 0.0, 0
         self._rng = np.random.default_rng([scene.seed, 4])
-        self._surveyed = 0
+        self._surveyed, self.id_suffix = 0, ""
         self._frozen: dict[str, tuple[Real, Snapshots | None]] = {}
         self.devices = [f"{name}{n}" for n in range(1, devices + 1)]
         self.xy, self._goal = self.random_points(devices), self.random_points(devices)
@@ -34,7 +35,7 @@ class World:
         self.offset_db = np.zeros(devices)
 
     def random_points(self, count: int) -> Real:
-        return self._rng.uniform(MARGIN_M, np.subtract(self.scene.size_m, MARGIN_M), (count, 2))
+        return self.scene.corner_m + self._rng.uniform(MARGIN_M, np.subtract(self.scene.size_m, MARGIN_M), (count, 2))
 
     def grid_points(self, count: int) -> Real:
         """About `count` points on an even grid, in random order."""
@@ -43,7 +44,7 @@ class World:
         columns = next((n for n in (columns, columns - 1, columns + 1) if n and count % n == 0), columns)
         rows = max(round(count / columns), 1)
         x, y = np.meshgrid((np.arange(columns) + 0.5) * width / columns, (np.arange(rows) + 0.5) * depth / rows)
-        return self._rng.permutation(np.column_stack([x.ravel(), y.ravel()]))
+        return self._rng.permutation(np.column_stack([x.ravel(), y.ravel()]) + self.scene.corner_m)
 
     def truth(self) -> dict[str, tuple[float, float]]:
         return {device: (x, y) for device, (x, y) in zip(self.devices, self.xy.tolist(), strict=True)}
@@ -57,9 +58,17 @@ class World:
         self.xy += gap * np.minimum(reach / (distance + 1e-12), 1)[:, None]
         self._goal[distance <= reach] = self.random_points(int((distance <= reach).sum()))
 
-    def messages(self, batch: int = 0, epoch_s: float = 0.0) -> list[Message]:
-        """What the APs send now: a message a reading, or with `batch` that many devices a message."""
-        keyed = []
+    def messages(self, batch: int = 0, epoch_s: float = 0.0, partitions: int = 0) -> list[Message]:
+        """What the APs send now: a message a reading, or with `batch` up to that many devices a message.
+
+        With `partitions`, topics start with the partition that a publisher computes for several workers.
+        """
+        keyed: list[tuple[int, str, dict[str, Any]]] = []
+        everyone = np.arange(len(self.devices))
+        part = np.array(
+            [zlib.crc32(device.encode()) % partitions for device in self.devices] if partitions else 0 * everyone
+        )
+        shares = [(f"part/{n}/" * bool(partitions), everyone[part == n]) for n in range(partitions or 1)]
         for ap in self.scene.aps:
             wrong = faults.active(self.faults, ap.id, self.time_s)
             if "silent" in wrong:
@@ -67,25 +76,35 @@ class World:
             rssi, iq = self._measure(ap, wrong, self.xy, self.floor, self.offset_db)
             if "stuck" in wrong:
                 rssi, iq = self._frozen.setdefault(ap.id, (rssi, iq))
-            heard = np.flatnonzero(~np.isnan(rssi))
             stamp = {"t": epoch_s + self.time_s + wrong.get("clock", 0.0)}
-            if batch:
-                for block in range(0, len(rssi), batch):
-                    rows = heard[(heard >= block) & (heard < block + batch)]
-                    names = {"devices": [self.devices[row] for row in rows], "seq": [self.seq] * len(rows)}
-                    keyed.append((block, f"obs/{ap.id}", _reading(rssi, iq, rows) | names | stamp))
-            else:
-                stamp |= {"seq": self.seq}
-                keyed += [(row, f"obs/{ap.id}/{self.devices[row]}", _reading(rssi, iq, row) | stamp) for row in heard]
-                if not len(heard):
-                    keyed.append((0, f"obs/{ap.id}", {"devices": []}))
+            for root, share in shares:
+                topic, heard = f"{root}obs/{ap.id}", ~np.isnan(rssi[share])
+                if not heard.any():
+                    keyed.append((0, topic, {"devices": []}))
+                elif batch:
+                    for start in range(0, len(share), batch):
+                        rows = share[start : start + batch][heard[start : start + batch]]
+                        names = {"devices": [self.devices[row] for row in rows], "seq": [self.seq] * len(rows)}
+                        keyed.append((share[start], topic, _reading(rssi, iq, rows) | names | stamp))
+                else:
+                    single = stamp | {"seq": self.seq}
+                    keyed += [
+                        (row, f"{topic}/{self.devices[row]}", _reading(rssi, iq, row) | single) for row in share[heard]
+                    ]
         return [(topic, msgpack.packb(body)) for _, topic, body in sorted(keyed, key=lambda entry: entry[0])]
 
     def survey(self, points: Real, repeats: int = 3, floor: int = 0, session: str = "sim") -> list[dict[str, Any]]:
         """Survey samples, `repeats` at each point, ready for msgpack and `survey/sample`."""
         xy = np.repeat(points, repeats, axis=0)
         samples: list[dict[str, Any]] = [
-            {"id": f"{session}-{number}", "x": x, "y": y, "floor": floor, "session": session, "readings": {}}
+            {
+                "id": f"{session}-{number}{self.id_suffix and '-'}{self.id_suffix}",
+                "x": x,
+                "y": y,
+                "floor": floor,
+                "session": session,
+                "readings": {},
+            }
             for number, (x, y) in enumerate(xy.tolist(), self._surveyed)
         ]
         self._surveyed += len(samples)

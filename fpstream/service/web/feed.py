@@ -42,17 +42,25 @@ class Feed:
 
     def site(self) -> dict[str, Any]:
         config, matcher = self._daemon.config, self._daemon.pipeline.matcher
-        bounds, floors = config.site_table.bounds, {item.floor for item in (*config.aps, *config.zones, *config.plans)}
+        bounds, floors = config.site_table.bounds, {ap.floor for ap in config.aps}
+        floors |= {zone.floor for zone in config.zones} | {plan.floor for plan in config.plans}
         if matcher:
             lattice = matcher.map.header.lattice
             bounds, floors = bounds or lattice.bounds, floors | set(lattice.floors)
         bounds = bounds or next((plan.bounds for plan in config.plans if plan.bounds), (0, 0, 20, 20))
         aps = [
-            {"id": ap.id, "at": ap.position, "heading": ap.heading_deg, "floor": ap.floor, "line": line_axis(ap.array) is not None}
+            {
+                "id": ap.id,
+                "at": ap.position,
+                "heading": ap.heading_deg,
+                "floor": ap.floor,
+                "line": line_axis(ap.array) is not None,
+            }
             for ap in config.aps
         ]
         plans = [{"floor": plan.floor, "bounds": plan.bounds or bounds} for plan in config.plans]
-        return {"bounds": bounds, "floors": sorted(floors), "aps": aps, "zones": config.zones, "plans": plans}
+        site = {"bounds": bounds, "floors": sorted(floors), "device_height_m": config.site_table.device_height_m}
+        return site | {"aps": aps, "zones": config.zones, "plans": plans}
 
     def live(self, chosen: str) -> dict[str, Any]:
         daemon, now_s, unix_s = self._daemon, time.monotonic(), time.time()
@@ -62,11 +70,15 @@ class Feed:
         shown = list(self._fixes.values())[:MAX_SHOWN]
         return {
             "connected": daemon.connected,
+            "config": str(id(daemon.config)),  # changes on a reload
             "status": (status := daemon.status()),
             "problems": [str(finding) for finding in status.ap_problems],
             "rebuilding": bool(daemon.keeper and daemon.keeper.rebuilding),
             "devices": len(self._fixes),
-            "fixes": [(f.device, f.x, f.y, f.floor, *f.cov[0], f.cov[1][1], f.r95_m, round(unix_s - f.t, 1), f.zones) for f in shown],
+            "fixes": [
+                (f.device, f.x, f.y, f.floor, *f.cov[0], f.cov[1][1], f.r95_m, round(unix_s - f.t, 1), f.zones)
+                for f in shown
+            ],
             "unplaced": [device for device in self._heard if device not in self._fixes],
             "truth": self._truth,
             "bearings": [(ap, aoa) for ap, (aoa, at_s) in self._angles.items() if now_s - at_s < BEARING_S],
@@ -87,7 +99,9 @@ class Feed:
         for batch in batches:
             if not self._daemon.pipeline.matcher and len(self._heard) < MAX_SHOWN:
                 self._heard |= dict.fromkeys(batch.devices)
-            if self._chosen in batch.devices and not math.isnan(aoa := batch.values[batch.devices.index(self._chosen)][AOA]):
+            if self._chosen in batch.devices and not math.isnan(
+                aoa := batch.values[batch.devices.index(self._chosen)][AOA]
+            ):
                 self._angles[batch.ap] = aoa, batch.received_s
 
     def _note_truth(self, _topic: str, payload: bytes) -> None:
@@ -108,7 +122,9 @@ def layer(radio_map: RadioMap, name: str, floor: int, ap: int) -> dict[str, Any]
     elif (cells := radio_map.layer(level, ap, int(name == "angle"))) is None:
         return None
     elif name == "rssi":
-        values[radio_map.window(level, ap).slices[1:]] = np.where(cells[..., LOG_HEARD] > np.log(0.1), cells[..., MEAN], np.nan)
+        values[radio_map.window(level, ap).slices[1:]] = np.where(
+            cells[..., LOG_HEARD] > np.log(0.1), cells[..., MEAN], np.nan
+        )
     else:
         likeliest = cells[..., WEIGHT].argmax(axis=-1)[..., None]
         values[radio_map.window(level, ap).slices[1:]] = np.take_along_axis(cells[..., MEAN], likeliest, -1)[..., 0]

@@ -59,7 +59,9 @@ class _Counters(Collector):
         ):
             if level is not None:
                 yield GaugeMetricFamily(f"fpstream_{name}", about, level)
-        yield _by("bad_messages", "Messages or batch entries dropped.", "kind", {k: daemon.bad.counts[k] for k in BAD_KINDS})
+        yield _by(
+            "bad_messages", "Messages or batch entries dropped.", "kind", {k: daemon.bad.counts[k] for k in BAD_KINDS}
+        )
         if daemon.keeper and daemon.desk:
             yield _by("rebuilds", "Map rebuilds.", "outcome", daemon.keeper.rebuilds)
             acks = {outcome: daemon.desk.acks[outcome] for outcome in ("ok", "retry", "refused")}
@@ -70,7 +72,9 @@ class _Counters(Collector):
             live.add_metric([ap.id], pipeline.liveness.mask >> n & 1)
         about = f"1 for each problem that an AP has: {', '.join(get_args(Kind))}."
         problem = GaugeMetricFamily("fpstream_ap_problem", about, labels=["ap", "problem"])
-        amount = GaugeMetricFamily("fpstream_ap_problem_amount", "Its size, in degrees or dB.", labels=["ap", "problem"])
+        amount = GaugeMetricFamily(
+            "fpstream_ap_problem_amount", "Its size, in degrees or dB.", labels=["ap", "problem"]
+        )
         for labels, size in {(found.ap, found.problem): found.amount for found in status.ap_problems[::-1]}.items():
             problem.add_metric(labels, 1)
             if size is not None:

@@ -45,7 +45,9 @@ HEADERS = {
 def token_of(config: Config) -> str | None:
     token = read_secret(config.http.token_file, "FPSTREAM_HTTP_TOKEN", "http-token")
     if token is None and not is_loopback(config.http.address[0]):
-        raise ConfigError("http listen is not on loopback, and positions are private. Add token_file, or use 127.0.0.1.")
+        raise ConfigError(
+            "http listen is not on loopback, and positions are private. Add token_file, or use 127.0.0.1."
+        )
     if token is not None and len(token) < MIN_TOKEN:
         raise ConfigError(f"the HTTP token is too short to be safe. Use {MIN_TOKEN} characters or more.")
     return token

@@ -1,0 +1,3 @@
+from fpstream.cli import main
+
+main()

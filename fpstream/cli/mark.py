@@ -1,0 +1,106 @@
+"""fpstream survey mark."""
+
+import asyncio
+import contextlib
+import secrets
+import threading
+import time
+
+import msgspec
+
+from fpstream.cli.client import Client
+from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, Positive, run_until_stopped, say
+from fpstream.config import Config
+from fpstream.model.errors import FpstreamError
+from fpstream.storage.files import load_config
+from fpstream.wire.survey import Ack, Mark, parse_ack, parse_mark
+
+Place = tuple[float, float, int]
+
+
+def mark(
+    device: str,
+    x: float | None = None,
+    y: float | None = None,
+    *,
+    config: ConfigFile = DEFAULT_CONFIG,
+    floor: int = 0,
+    seconds: Positive = 5.0,
+    session: str | None = None,
+) -> None:
+    """Record a device where it stands. Without x and y, be guided from one place to the next.
+
+    Parameters
+    ----------
+    device
+        The device that the surveyor carries.
+    x
+        Metres.
+    y
+        Metres.
+    floor
+        The floor that it is on.
+    seconds
+        How long to stand still.
+    session
+        The name to remove these samples by later. By default, today's date.
+    """
+    if (x is None) != (y is None):
+        raise FpstreamError("give both x and y, or neither.")
+    template = Mark("", device, 0, 0, floor, session or time.strftime("%Y-%m-%d"), seconds)
+    run_until_stopped(_guide(load_config(config), template, None if x is None or y is None else (x, y, floor)))
+
+
+async def _guide(config: Config, template: Mark, only: Place | None) -> None:
+    acks, done = asyncio.Queue[Ack](), list[Place]()
+    async with Client(config).open(
+        "survey/ack", on_message=lambda topic, payload, _: acks.put_nowait(parse_ack(payload))
+    ) as client:
+        client.require_online()
+        while place := only or await _ask(client.advice(done), template.floor):
+            mark = msgspec.structs.replace(
+                template, id=f"mark-{secrets.token_hex(8)}", x=place[0], y=place[1], floor=place[2]
+            )
+            parse_mark(payload := msgspec.json.encode(mark))
+            say(f"Recording {mark.device} at ({mark.x:g}, {mark.y:g}): stand still for {mark.seconds:g} s.")
+            client.link.publish(f"{config.mqtt.prefix}/survey/mark", payload, 1)
+            ack = Ack(None, False, "the daemon did not answer")
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(mark.seconds + config.grouping.max_age_s + 15):
+                    while (answer := await acks.get()).id != mark.id:
+                        pass
+                    ack = answer
+            if only and not ack.ok:
+                raise FpstreamError(f"{ack.error}.")
+            done += [place] * ack.ok
+            print(
+                f"Stored {ack.samples} samples." if ack.ok else f"Not stored: {ack.error}.",
+                client.accuracy(),
+                flush=True,
+            )
+            if only:
+                if following := client.advice(done):
+                    print("Most useful next place: {:g} {:g} on floor {}".format(*following))
+                return
+
+
+async def _ask(suggested: Place | None, floor: int) -> Place | None:
+    """Reads on a thread, so that the connection stays up while the surveyor walks."""
+    loop, lines = asyncio.get_running_loop(), asyncio.Queue[str]()
+    while True:
+        offer = "Walk to {:g} {:g} on floor {} and press Enter, or type".format(*suggested) if suggested else "Type"
+        say(f"{offer} x y [floor] for where you stand; q ends.")
+        threading.Thread(target=lambda: loop.call_soon_threadsafe(lines.put_nowait, _line()), daemon=True).start()
+        if (words := (await lines.get()).replace(", ", " ").split()) == ["q"]:
+            return None
+        with contextlib.suppress(ValueError):
+            if len(words) in (2, 3):
+                return float(words[0]), float(words[1]), int(words[2]) if words[2:] else floor
+            if suggested and not words:
+                return suggested
+
+
+def _line() -> str:
+    """Unbuffered, since a thread that waits inside sys.stdin would hold its lock at exit."""
+    with open(0, "rb", buffering=0, closefd=False) as keyboard:
+        return keyboard.readline().decode(errors="replace") or "q"

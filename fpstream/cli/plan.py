@@ -1,0 +1,50 @@
+"""fpstream plan."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from cyclopts import Parameter
+
+from fpstream import planning
+from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile
+from fpstream.cli.figures import draw_plan
+from fpstream.model.errors import FpstreamError
+from fpstream.planning import Assumptions
+from fpstream.storage.files import load_config
+
+
+def plan(
+    config: ConfigFile = DEFAULT_CONFIG,
+    *,
+    floor: int | None = None,
+    out: Path = Path("accuracy.png"),
+    assumed: Annotated[Assumptions, Parameter("*")] = Assumptions(),
+) -> None:
+    """Draw the accuracy that the configured APs can reach, from the Cramér-Rao bound. Walls are not modelled.
+
+    Parameters
+    ----------
+    floor
+        By default, that of the first AP.
+    out
+        The image file to write.
+    """
+    for name, value in asdict(assumed).items():
+        if not 0 < value < 1e6:
+            raise FpstreamError(f"--{name.replace('_', '-')} must be a positive number.")
+    site = load_config(config).site
+    result = planning.plan(site, site.aps[0].floor if floor is None else floor, assumed)
+    draw_plan(out, result, assumed.target_m)
+    loss, addition = result.worst_loss, result.best_addition
+    where = f"position = {list(addition.ap.position or ())}"
+    if addition.ap.heading_deg is not None:
+        where += f", heading_deg = {addition.ap.heading_deg:g}"
+    print(
+        f"{result.share:.0%} of the area is under {assumed.target_m:g} m;"
+        f" the median bound is {np.median(result.bound_m):.2f} m."
+    )
+    print(f"Worst case with one AP down: {loss.share:.0%}, without {loss.ap.id}.")
+    print(f"Best place for one more: {where}, which gives {addition.share:.0%}.")
+    print(f"Wrote {out}. It assumes {assumed.angle_deg:g}° and {assumed.rssi_db:g} dB of noise, and a clear view.")

@@ -1,0 +1,97 @@
+"""fpstream record, and fpstream replay."""
+
+import asyncio
+import math
+import sys
+import time
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+
+from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, Positive, run_until_stopped, say
+from fpstream.config import Config
+from fpstream.model.errors import FpstreamError
+from fpstream.storage import recording
+from fpstream.storage.files import create_private, load_config
+from fpstream.wire import adapters
+
+
+def record(file: Path, *, config: ConfigFile = DEFAULT_CONFIG, seconds: Positive | None = None) -> None:
+    """Capture the readings on the broker, with their times, until Ctrl-C. The file is personal data.
+
+    Parameters
+    ----------
+    file
+        A new file, which only you can read.
+    seconds
+        Stop after this long.
+    """
+    settings = load_config(config)
+    try:
+        out = create_private(file, exclusive=True)
+    except FileExistsError:
+        raise FpstreamError(f"{file} exists already. Name a new file.") from None
+    try:
+        with out:
+            run_until_stopped(_record(settings, out, seconds or math.inf))
+    finally:
+        if not file.stat().st_size:
+            file.unlink()
+
+
+async def _record(config: Config, out: BinaryIO, seconds: float) -> None:
+    from fpstream.service.mqtt import connected  # noqa: PLC0415
+
+    prefix, epoch_s, waiting, count = (
+        config.mqtt.prefix,
+        time.time() - time.monotonic(),
+        list[tuple[float, str, bytes]](),
+        0,
+    )
+
+    def receive(topic: str, payload: bytes, retained: bool) -> None:
+        if payload and not retained:
+            waiting.append((time.monotonic() + epoch_s, topic, payload))
+
+    filters = [f"{prefix}/obs/#", f"{prefix}/part/+/obs/#", *adapters.filters(config)]
+    async with connected(config.mqtt, [(topic, 0) for topic in filters], receive):
+        recording.write_header(out, prefix)
+        say("Recording. Ctrl-C stops.")
+        until_s = time.monotonic() + seconds
+        while time.monotonic() < until_s:
+            try:
+                await asyncio.sleep(0.2)
+            finally:
+                for message in waiting:
+                    recording.write_message(out, *message)
+                out.flush()
+                count += len(waiting)
+                waiting.clear()
+    say(f"Recorded {count} messages.")
+
+
+def replay(
+    file: Path, *, config: ConfigFile = DEFAULT_CONFIG, map: int | None = None, survey: Path | None = None
+) -> None:
+    """Run a recording through the pipeline as fast as it goes, and write fixes and events as JSON lines.
+
+    The same recording, config and map always give the same output. Nothing is published or stored.
+
+    Parameters
+    ----------
+    file
+        A file from `fpstream record`.
+    map
+        A stored map's version, or 0 for the APs' poses alone. By default, the newest.
+    survey
+        Build the map from this table instead.
+    """
+    from fpstream import replaying  # noqa: PLC0415 - loads the compiler
+
+    settings = load_config(config)
+    replayer = replaying.Replayer(settings, *replaying.choose_map(settings, map, survey))
+    for result in replayer.run(recording.read_messages(file, settings.mqtt.prefix)):
+        sys.stdout.buffer.write(msgspec.json.encode(result) + b"\n")
+    if replayer.bad:
+        say(f"{replayer.bad} bad readings were dropped. The first: {replayer.first_bad}.")

@@ -1,0 +1,108 @@
+"""fpstream survey."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, show
+from fpstream.model.errors import BadMessageError, FpstreamError, TableError
+from fpstream.storage import samples
+from fpstream.storage.database import Database
+from fpstream.storage.files import load_config
+from fpstream.storage.tables import Layout, read_table, write_survey
+from fpstream.wire.survey import check_place
+
+app = App("survey")
+app.command(
+    "fpstream.cli.mark:mark", name="mark", help="Record a device where it stands, or be guided from place to place."
+)
+
+
+@app.command(name="import")
+def import_(
+    file: Path,
+    *,
+    config: ConfigFile = DEFAULT_CONFIG,
+    session: str | None = None,
+    layout: Annotated[Layout, Parameter("*")] = Layout(),
+) -> None:
+    """Add a table's rows to the survey: all of them, or none.
+
+    Parameters
+    ----------
+    file
+        A CSV file with x, y and readings.
+    session
+        The name to remove them by later. By default, the table's own session column, or the file's name.
+    """
+    settings = load_config(config)
+    site = settings.site
+    table, unknown = read_table(file, layout).indexed_by(site.ap_ids)
+    if unknown:
+        listed = ", ".join(unknown[:5]) + (f" and {len(unknown) - 5} more" if len(unknown) > 5 else "")
+        raise TableError(f"{file}: {config} has no AP {listed}. Add each as [[ap]], or remove its columns.")
+    if not table.rows:
+        raise TableError(f"{file}: there are no rows below the header.")
+    for row, (x, y) in zip(table.rows, table.survey.xy.tolist(), strict=True):
+        try:
+            check_place(site, x, y)
+        except BadMessageError as error:
+            raise TableError(
+                f'{file}, row {row}, columns "{layout.x_column}" and "{layout.y_column}": {error}.'
+            ) from None
+    rows = list(table.samples(session))
+    with Database(Path(settings.storage.dir)) as database, database.transaction() as sql:
+        new, conflicts = samples.add(sql, rows)
+        if conflicts:
+            cause = f"sample {rows[conflicts[0]].id!r} exists already, with other content or in another session"
+            raise TableError(f"{file}, row {table.rows[conflicts[0]]}: {cause}. Nothing was imported.")
+    print(f"Imported {new} samples" + (f"; {len(rows) - new} were there already." if new < len(rows) else "."))
+
+
+@app.command
+def export(*, config: ConfigFile = DEFAULT_CONFIG, session: str | None = None) -> None:
+    """Write the survey as a table to standard output. Snapshots appear as their angles.
+
+    Parameters
+    ----------
+    session
+        Only this session.
+    """
+    settings = load_config(config)
+    with Database(Path(settings.storage.dir)) as database:
+        survey, ap_ids, _ = samples.load(database, settings.site.ap_ids, session)
+    if session is not None and not len(survey):
+        raise _no_session(session)
+    if survey.snapshots:
+        from fpstream.learning.elements import with_angles  # noqa: PLC0415 - loads the compiler
+
+        survey = with_angles(settings.site, survey, calibrate=False)[0]
+    write_survey(sys.stdout, survey, ap_ids)
+
+
+@app.command(name="list")
+def list_(*, config: ConfigFile = DEFAULT_CONFIG) -> None:
+    """List the survey's sessions."""
+    with Database(Path(load_config(config).storage.dir)) as database:
+        show(samples.SessionSummary._fields, samples.sessions(database))
+
+
+@app.command
+def remove(session: str, *, config: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Remove a session's samples for good. A running daemon rebuilds its map.
+
+    Parameters
+    ----------
+    session
+        As `fpstream survey list` shows it.
+    """
+    with Database(Path(load_config(config).storage.dir), create=False) as database:
+        if not (removed := samples.remove_session(database, session)):
+            raise _no_session(session)
+    print(f"Removed {removed} samples.")
+
+
+def _no_session(session: str) -> FpstreamError:
+    return FpstreamError(f"there is no session {session!r}. See `fpstream survey list`.")

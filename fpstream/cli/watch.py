@@ -1,0 +1,72 @@
+"""fpstream watch."""
+
+import asyncio
+import math
+import sys
+import time
+
+import msgspec
+from rich.console import Group
+from rich.live import Live
+from rich.text import Text
+
+from fpstream.cli.client import Client
+from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, Positive, run_until_stopped, table
+from fpstream.config import Config
+from fpstream.model.records import Fix
+from fpstream.storage.files import load_config
+
+COLUMNS = ["device", "x", "y", "floor", "r95, m", "m/s", "APs", "zones", "age, s"]
+
+
+def watch(config: ConfigFile = DEFAULT_CONFIG, *, device: str | None = None, seconds: Positive | None = None) -> None:
+    """Show each device's latest fix. Into a pipe, write one line a fix.
+
+    Parameters
+    ----------
+    device
+        Only this device.
+    seconds
+        Stop after this long.
+    """
+    run_until_stopped(_watch(load_config(config), device, seconds or math.inf))
+
+
+def _row(fix: Fix) -> list[object]:
+    figures = [f"{fix.x:.2f}", f"{fix.y:.2f}", fix.floor, f"{fix.r95_m:.2f}", f"{math.hypot(fix.vx, fix.vy):.1f}"]
+    return [fix.device, *figures, len(fix.aps), ",".join(fix.zones) or "-", f"{max(time.time() - fix.t, 0):.0f}"]
+
+
+async def _watch(config: Config, device: str | None, seconds: float) -> None:
+    decode = (msgspec.json if config.output.encoding == "json" else msgspec.msgpack).Decoder(Fix | list[Fix]).decode
+    arrived, latest, terminal = list[Fix](), dict[str, Fix](), sys.stdout.isatty()
+
+    def receive(_topic: str, payload: bytes, _retained: bool) -> None:
+        try:
+            fixes = decode(payload)
+        except msgspec.DecodeError:
+            return
+        arrived.extend(fix for fix in (fixes if isinstance(fixes, list) else [fixes]) if device in (None, fix.device))
+
+    async with Client(config).open("fix/+", "fixes", on_message=receive) as client:
+        until_s = time.monotonic() + seconds
+        with Live(
+            auto_refresh=False, vertical_overflow="ellipsis", transient=not terminal, redirect_stdout=False
+        ) as live:
+            while time.monotonic() < until_s:
+                await asyncio.sleep(0.25)
+                latest |= {fix.device: fix for fix in arrived}
+                latest = {
+                    name: fix for name, fix in latest.items() if time.time() - fix.t < config.tracking.lost_after_s
+                }
+                if terminal:
+                    status = client.status
+                    head = client.link.error or f"daemon {status.state}, map {status.map}, {len(latest)} devices"
+                    rows = [_row(latest[name]) for name in sorted(latest)[: live.console.height]]
+                    live.update(
+                        Group(*map(Text, [head, *map(str, status.ap_problems)]), table(COLUMNS, rows)), refresh=True
+                    )
+                else:
+                    for fix in arrived:
+                        print(*_row(fix)[:-1], sep="\t", flush=True)
+                arrived.clear()
