@@ -100,7 +100,7 @@ class Grouper(Generic[V]):
                 return
         bit = 1 << ap
         for group in history.open:
-            if now_s - group.opened_s < self.window_s and (seq == group.seq or seq is None or group.seq is None):
+            if seq == group.seq or seq is None or group.seq is None:
                 if not group.mask & bit:
                     break
                 self._close(group, history)  # the AP has moved on to the next transmission

@@ -1,24 +1,24 @@
 """Names the APs that have gone wrong, from what they measure of located devices and from the survey."""
 
+import math
 from collections import OrderedDict
 from typing import Literal
 
 import numpy as np
 from msgspec import Struct
 
-from fpstream.model.numeric import Index, Mask, Real
-from fpstream.model.records import AOA, Estimates, Scans
+from fpstream.model.numeric import Mask, Real
+from fpstream.model.records import AOA, OFFSET_DB, Estimates, Scans
 from fpstream.model.site import Site
 from fpstream.physics.geometry import Pose, wrap_deg
 from fpstream.radiomap.bearing import UNSURVEYED_DEG
 from fpstream.radiomap.map import ApFit
-from fpstream.uncertainty import OFFSET
 
 # One still device repeats its own map error for ever, so evidence counts once for each spot of floor.
 SPOT_M = 1.0
 MEMORY_S = 30.0
 MAX_SPOTS, MIN_SPOTS = 150, 14
-FIXES_A_SECOND = 100  # more are not looked at
+FIXES_A_SECOND = 60  # more are not looked at
 WITNESSES = 4  # APs in a fix, so that the others can place the device without the one on trial
 APS_A_CHECK = 12  # bounds the time that one check takes
 GAIN_DB, TURN_DEG = 3.8, 4.0  # the least change that is named; it is cleared at half of that
@@ -82,18 +82,18 @@ class Health:
     def use(self, fits: tuple[ApFit, ...]) -> None:
         self._fits = fits
 
-    def observe(self, scans: Scans, estimates: Estimates, rows: Index, now_s: float) -> None:
-        """Note the residuals of some of the scans `rows`."""
+    def observe(self, scans: Scans, estimates: Estimates, now_s: float) -> None:
+        """Note the residuals of some of the scans."""
         if now_s < self._next_s:
             return
-        picks = range(len(rows)) if len(rows) <= 10 else self._rng.choice(len(rows), 10, replace=False)
-        self._next_s = max(self._next_s, now_s - 0.1) + len(picks) / FIXES_A_SECOND
-        for pick in picks:
-            row, (x, y) = rows[pick], estimates.xy[rows[pick]].tolist()
+        rows = range(len(scans)) if len(scans) <= 10 else self._rng.choice(len(scans), 10, replace=False).tolist()
+        self._next_s = max(self._next_s, now_s - 0.1) + len(rows) / FIXES_A_SECOND
+        for row in rows:
+            x, y = estimates.xy[row].tolist()
             its = slice(scans.start[row], scans.start[row + 1])
-            if its.stop - its.start < WITNESSES:
+            if its.stop - its.start < WITNESSES or math.isnan(x):
                 continue
-            spot, offset_db = (round(x / SPOT_M), round(y / SPOT_M)), float(estimates.facts[row, OFFSET])
+            spot, offset_db = (round(x / SPOT_M), round(y / SPOT_M)), float(estimates.table[row, OFFSET_DB])
             readings = scans.ap[its].tolist(), estimates.residuals[its].tolist(), scans.values[its, AOA].tolist()
             for ap, (rssi_db, angle_deg, _), aoa in zip(*readings, strict=True):
                 spots = self._spots[ap]

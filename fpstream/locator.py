@@ -13,17 +13,19 @@ from fpstream.config import Config, Matching, SiteTable
 from fpstream.learning.build import build_map
 from fpstream.model.errors import BadMessageError, TableError
 from fpstream.model.numeric import Real
-from fpstream.model.records import Batch, Fix, Method, Scans, Survey
+from fpstream.model.records import COV, X_M, Y_M, Batch, Fix, Method, Scans, Survey
 from fpstream.model.site import AccessPoint
 from fpstream.pipeline import Pipeline
 from fpstream.radiomap.map import RadioMap
 from fpstream.storage.csvfile import fold
 from fpstream.storage.files import load_config
 from fpstream.storage.tables import Layout, Table, read_aps, read_table
+from fpstream.tracking.filter import LEVEL, R95_M, RAW_CRLB_M, VX, VY
 from fpstream.wire.readings import ReadingDecoder
 
 CHUNK_ROWS = 256
 COLUMNS = ("x", "y", "floor", "r95_m", "crlb_m", "cov_xx", "cov_xy", "cov_yy", "vx", "vy")
+SOURCES = [X_M, Y_M, LEVEL, R95_M, RAW_CRLB_M, COV, COV + 1, COV + 2, VX, VY]
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,17 +99,15 @@ class Locator:
         slots = (
             np.array([slot_of[device] for device in devices], np.int64) if devices else np.zeros(len(scans), np.int64)
         )
-        times = np.zeros(len(scans)) if t is None else t
+        about = np.ones((len(scans), 3))
+        about[:, 0] = 0.0 if t is None else t
         for rows in _waves(devices or range(len(scans))):
-            ones = np.ones(len(rows))
-            solved = pipeline.solve(scans.take(rows), slots[rows], times[rows], ones, ones)
-            tracked, crlb_m = solved.tracked, solved.estimates.crlb_m[solved.rows]
-            out[rows[solved.rows]] = np.column_stack(
-                [tracked[:, :2], solved.floor, solved.r95_m, crlb_m, tracked[:, 2:7]]
-            )
+            out[rows] = pipeline.solve(scans.take(rows), slots[rows], about[rows])[1][:, SOURCES]
             advance(len(rows))
         for slot in slot_of.values():
             pipeline.tracker.close(slot)
+        found = ~np.isnan(out[:, 0])
+        out[found, 2] = np.take(self.map.header.lattice.floors, out[found, 2].astype(int))
         return Located(out)
 
     def locate_table(

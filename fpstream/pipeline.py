@@ -3,11 +3,9 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
-from fpstream import uncertainty
 from fpstream.config import Config
 from fpstream.devices import CONFIRMED_AFTER, Device, Devices
 from fpstream.direction.finder import corrections, finder_for
@@ -16,8 +14,23 @@ from fpstream.health import Finding, Health, survey_findings
 from fpstream.matching.likelihood import BOX, SILENCE
 from fpstream.matching.matcher import NO_PRIOR, Matcher
 from fpstream.model.errors import BadMessageError, MapError
-from fpstream.model.numeric import Complex, Index, Mask, Real
-from fpstream.model.records import AOA, AOA_VAR, COLUMNS, RSSI, Batch, Estimates, Event, Fix, Point, Scans
+from fpstream.model.numeric import Complex, Index, Real
+from fpstream.model.records import (
+    AOA,
+    AOA_VAR,
+    COLUMNS,
+    COV,
+    CRLB_M,
+    MISFIT,
+    RSSI,
+    X_M,
+    Batch,
+    Estimates,
+    Event,
+    Fix,
+    Point,
+    Scans,
+)
 from fpstream.model.site import Array
 from fpstream.physics.geometry import latitude_longitude
 from fpstream.radiomap.map import ApFit, RadioMap
@@ -26,16 +39,7 @@ from fpstream.zones import Zones
 
 UNKNOWN = [math.nan] * COLUMNS
 STUCK_MEMORY_S = 10.0
-
-
-class Solved(NamedTuple):
-    """The scans that gave a fix."""
-
-    estimates: Estimates  # of every scan
-    rows: Index
-    tracked: Real  # (rows, 8) x, y, xx, xy, yy, vx, vy and the floor's index
-    floor: Index
-    r95_m: Real
+ODD = 2.5  # times the typical misfit: the device may not be where its track is
 
 
 class Pipeline:
@@ -74,7 +78,7 @@ class Pipeline:
             arrays = [(n, ap.array, fit) for n, (ap, fit) in enumerate(zip(self.site.aps, header.fits, strict=True))]
             self._gains = {n: corrections(fit.element_phases_deg, array.size) for n, array, fit in arrays if array}
             self._frame = np.array([header.lattice.x, header.lattice.y, header.lattice.cell_m, header.spacing_m])
-            self._floors = np.array(header.lattice.floors)
+            self._floors = header.lattice.floors
             self.tracker.use_floors(header.lattice.floors)
             self.health.use(header.fits)
             matcher.distrust(self.health.faulty)
@@ -127,33 +131,37 @@ class Pipeline:
         scans = Scans.of(
             [g.readings | dict.fromkeys(members(g.missing), UNKNOWN) if g.missing else g.readings for g in groups]
         )
-        about = np.array([(group.opened_s, group.novelty, group.silence_counts) for group in groups]).T.copy()
-        solved = self.solve(scans, np.array([device.slot for device in devices]) * track, *about)
-        self.health.observe(scans, solved.estimates, solved.rows, now_s)
-        self.counts["unfixed"] += len(groups) - len(solved.rows)
-        usable = self.matcher.usable(scans)
-        used = ~np.isnan(np.fmax(usable[:, RSSI], usable[:, AOA]))
-        return self._report(groups, devices, scans if used.all() else scans.keep(used), solved, epoch_s)
+        about = np.array([(group.opened_s, group.novelty, group.silence_counts) for group in groups])
+        estimates, tracked = self.solve(scans, np.array([device.slot * track for device in devices]), about)
+        self.health.observe(scans, estimates, now_s)
+        fixes = self._fixes(groups, self.matcher.usable(scans), scans, tracked, epoch_s)
+        if len(fixes) < len(groups):
+            self.counts["unfixed"] += len(groups) - len(fixes)
+            devices = [device for device, x in zip(devices, tracked[:, X_M].tolist(), strict=True) if not math.isnan(x)]
+        return self._finish(fixes, devices)
 
-    def solve(self, scans: Scans, slots: Index, times_s: Real, novelty: Real, silence: Real | Mask) -> Solved:
-        """Match near each track, search everywhere for the scans that do not fit there, and update the tracks."""
+    def solve(self, scans: Scans, slots: Index, about: Real) -> tuple[Estimates, Real]:
+        """Match near each track, search everywhere for the scans that do not fit there, and update the tracks.
+
+        `about` (N, 3) holds each scan's time, its novelty, and whether an AP's silence counts.
+        """
         if not (matcher := self.matcher):
             raise MapError("there is no map yet")
         priors, trust = NO_PRIOR.repeat(len(scans), axis=0), matcher.map.header.trust
-        priors[:, SILENCE] = silence
-        self.tracker.advise(slots, times_s, self._frame, priors)
-        estimates = matcher(scans, priors)
-        odd = ~(estimates.facts[:, uncertainty.MISFIT] < 2 * trust.typical_misfit) | ~estimates.found
-        if len(again := np.flatnonzero(odd & (priors[:, BOX] > -np.inf))):
-            priors[:, BOX:] = NO_PRIOR[:, BOX:]
-            estimates.patch(again, scans.readings_of(again), matcher(scans.take(again), priors[again]))
-        rows = np.flatnonzero(estimates.found)
-        columns = [estimates.xy, estimates.cov, times_s, novelty, estimates.facts[:, uncertainty.OFFSET]]
-        fixes = np.column_stack(columns)[rows]
-        tracked = self.tracker.update(slots[rows], fixes, estimates.floor_chance[rows], trust.steady_share)
-        return Solved(
-            estimates, rows, tracked, self._floors[tracked[:, 7].astype(int)], uncertainty.r95_m(tracked[:, 2:5])
-        )
+        priors[:, SILENCE] = about[:, 2]
+        self.tracker.advise(slots, about, self._frame, priors)
+        table, floor_chance, residuals = estimates = matcher(scans, priors)
+        facts = zip(table[:, MISFIT].tolist(), priors[:, BOX].tolist(), strict=True)
+        if odd := [
+            n
+            for n, (misfit, box) in enumerate(facts)
+            if not 0 < misfit < ODD * trust.typical_misfit and box > -math.inf
+        ]:
+            again, priors[:, BOX:] = np.array(odd), NO_PRIOR[:, BOX:]
+            table[again], floor_chance[again], residuals[scans.readings_of(again)] = matcher(
+                scans.take(again), priors[again]
+            )
+        return estimates, self.tracker.update(slots, about, estimates, trust.steady_share, trust.lag_m)
 
     def tick(self, now_s: float, epoch_s: float = 0.0) -> list[Event]:
         """Housekeeping, about once a second: forget devices that have gone, and judge the APs."""
@@ -202,32 +210,40 @@ class Pipeline:
                 for values in batch.values:
                     values[AOA:] = next(angles)
 
-    def _report(
-        self, groups: list[Group[list[float]]], devices: list[Device], used: Scans, solved: Solved, epoch_s: float
-    ) -> tuple[list[Fix], list[Event]]:
-        rows, tracked = solved.rows.tolist(), solved.tracked
-        devices, times = [devices[row] for row in rows], [groups[row].opened_s + epoch_s for row in rows]
-        events, zones = list[Event](), [device.zones for device in devices]
-        if self.config.zones or any(zones):
-            events, zones = self.zones.update(devices, times, tracked[:, :2], solved.floor, solved.r95_m)
-        estimates, start, names = solved.estimates, used.start.tolist(), [self._ap_ids[ap] for ap in used.ap.tolist()]
-        metres = np.column_stack(
-            [tracked[:, :2], tracked[:, 5:7], estimates.xy[rows], estimates.crlb_m[rows], solved.r95_m]
-        )
-        columns = rows, devices, times, zones, solved.floor.tolist(), metres.round(4).tolist(), tracked[:, 2:5].tolist()
-        fixes, method = [], self.config.matching.method
-        for row, device, t, inside, floor, (x, y, vx, vy, *raw, crlb, r95), (xx, xy, yy) in zip(*columns, strict=True):
+    def _fixes(
+        self, groups: list[Group[list[float]]], usable: Real, scans: Scans, tracked: Real, epoch_s: float
+    ) -> list[Fix]:
+        unused = np.isnan(np.fmax(usable[:, RSSI], usable[:, AOA])).tolist()
+        names = [None if left else self._ap_ids[ap] for ap, left in zip(scans.ap.tolist(), unused, strict=True)]
+        fixes, start, version, method = [], scans.start.tolist(), self.version, self.config.matching.method
+        rows = zip(groups, tracked.round(4).tolist(), tracked[:, COV:CRLB_M].tolist(), start, start[1:], strict=False)
+        for group, (x, y, _, _, _, crlb_m, raw_x, raw_y, vx, vy, r95_m, level), (xx, xy, yy), first, end in rows:
+            if not math.isnan(x):
+                where = group.device, group.opened_s + epoch_s, x, y, self._floors[int(level)]
+                doubt = None if math.isnan(crlb_m) else crlb_m, ((xx, xy), (xy, yy)), r95_m
+                fixes.append(
+                    Fix(
+                        *where,
+                        *doubt,
+                        [*filter(None, names[first:end])],
+                        version,
+                        method,
+                        vx,
+                        vy,
+                        Point(raw_x, raw_y),
+                        (),
+                    )
+                )
+        return fixes
+
+    def _finish(self, fixes: list[Fix], devices: list[Device]) -> tuple[list[Fix], list[Event]]:
+        for device in devices:
             self.devices.count_fix(device)
-            bound, aps, cov = (
-                None if math.isnan(crlb) else crlb,
-                names[start[row] : start[row + 1]],
-                ((xx, xy), (xy, yy)),
-            )
-            fixes.append(
-                Fix(device.id, t, x, y, floor, bound, cov, r95, aps, self.version, method, vx, vy, Point(*raw), inside)
-            )
+        zoned = self.config.zones or any(device.zones for device in devices)
+        events = self.zones.update(fixes, devices) if zoned and fixes else []
         if origin := self.config.site_table.origin:
-            for fix, place in zip(fixes, latitude_longitude(origin, tracked[:, :2]).round(8).tolist(), strict=True):
+            places = latitude_longitude(origin, np.reshape([(fix.x, fix.y) for fix in fixes], (-1, 2)))
+            for fix, place in zip(fixes, places.round(8).tolist(), strict=True):
                 fix.latitude, fix.longitude = place
         if self.config.output.min_interval_s or self.config.output.min_distance_m:
             fixes = [fix for fix, device in zip(fixes, devices, strict=True) if self._is_news(fix, device)]

@@ -4,8 +4,7 @@ import numpy as np
 import shapely
 
 from fpstream.devices import Device
-from fpstream.model.numeric import Index, Real
-from fpstream.model.records import Event
+from fpstream.model.records import Event, Fix
 from fpstream.model.site import Zone
 
 MARGIN_R95, MARGIN_M = 1.3, 0.15  # about three and a half standard deviations, and a hand's breadth
@@ -17,7 +16,7 @@ SMALL_ZONE = 0.75  # of its deepest point: the margin stops there, or poor fixes
 class Zones:
     def __init__(self, zones: tuple[Zone, ...]) -> None:
         self._ids = [zone.id for zone in zones]
-        self._floors = np.array([zone.floor for zone in zones])
+        self._floors = [zone.floor for zone in zones]
         self._polygons = np.array([shapely.Polygon(zone.polygon) for zone in zones], object)
         self._edges = shapely.boundary(self._polygons)
         self._deepest_m = dict(
@@ -26,31 +25,27 @@ class Zones:
         self._number = {zone: n for n, zone in enumerate(self._ids)}
         self._tree = shapely.STRtree(self._polygons)
 
-    def update(
-        self, devices: list[Device], times: list[float], xy: Real, floor: Index, r95_m: Real
-    ) -> tuple[list[Event], list[tuple[str, ...]]]:
-        """The events, and the zones that each fix is in."""
-        points = shapely.points(xy)
+    def update(self, fixes: list[Fix], devices: list[Device]) -> list[Event]:
+        """Also writes into each fix the zones that it is in."""
+        points = shapely.points([(fix.x, fix.y) for fix in fixes])
         rows, zones = self._tree.query(points, "intersects")
         inside: list[dict[str, float]] = [{} for _ in devices]
-        depths = shapely.distance(points[rows], self._edges[zones])
-        for row, zone, depth_m, same in zip(
-            rows, zones, depths.tolist(), self._floors[zones] == floor[rows], strict=True
-        ):
-            if same:
+        depths = shapely.distance(points[rows], self._edges[zones]).tolist() if len(rows) else []
+        for row, zone, depth_m in zip(rows.tolist(), zones.tolist(), depths, strict=True):
+            if self._floors[zone] == fixes[row].floor:
                 inside[row][self._ids[zone]] = depth_m
-        events, memberships = [], []
-        for row, (device, within) in enumerate(zip(devices, inside, strict=True)):
+        events = []
+        for row, (fix, device, within) in enumerate(zip(fixes, devices, inside, strict=True)):
             if within or device.zones or device.crossing:
                 beyond = {zone: depth_m for zone, depth_m in within.items() if zone not in device.zones}
                 for zone in device.zones:
                     if zone not in within:
                         number = self._number.get(zone)
-                        gone = number is None or self._floors[number] != floor[row]
+                        gone = number is None or self._floors[number] != fix.floor
                         beyond[zone] = np.inf if gone else self._edges[number].distance(points[row])
-                events += self._cross(device, beyond, times[row], MARGIN_R95 * r95_m[row] + MARGIN_M)
-            memberships.append(device.zones)
-        return events, memberships
+                events += self._cross(device, beyond, fix.t, MARGIN_R95 * fix.r95_m + MARGIN_M)
+                fix.zones = device.zones
+        return events
 
     def _cross(self, device: Device, beyond: dict[str, float], t: float, margin_m: float) -> list[Event]:
         """`beyond` holds how far the fix is past the edge of each zone whose other side the device is on."""

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from fpstream.learning.advice import next_places
 from fpstream.learning.elements import with_angles
+from fpstream.learning.lag import lag_m
 from fpstream.learning.validation import HeldOut, validate
 from fpstream.model.errors import MapError
 from fpstream.model.records import Survey
@@ -56,7 +57,7 @@ def build_map(site: Site, survey: Survey, previous: Header | None = None) -> Rad
 def _validated(site: Site, survey: Survey) -> tuple[RadioMap, HeldOut | None]:
     radio_map, recipes = assemble(site, survey)
     trust, held = validate(site, survey, recipes)
-    return radio_map.with_header(trust=trust), held
+    return radio_map.with_header(trust=replace(trust, lag_m=lag_m(survey))), held
 
 
 def _worse_by(previous: Header, survey: Survey, held: HeldOut | None) -> float | None:

@@ -7,9 +7,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from fpstream import uncertainty
-from fpstream.matching.matcher import Matcher, widened
+from fpstream.matching.matcher import Matcher, widen
 from fpstream.model.numeric import Index, Real
-from fpstream.model.records import Survey
+from fpstream.model.records import COV, CRLB_M, MISFIT, X_M, Survey
 from fpstream.model.site import Site
 from fpstream.radiomap.assemble import Recipes, assemble, can_map
 from fpstream.radiomap.map import RadioMap, Trust
@@ -22,7 +22,7 @@ MAX_TUNING_READINGS = 12_000  # bounds the time that one trial of the weights ta
 WEIGHTS = {
     "rssi_correlation": (0.0, 0.02, 0.06, 0.15, 0.4),
     "silence_weight": (0.05, 0.15, 0.3, 0.6, 1.0),
-    "heard_weight": (0.3, 0.6, 1.0),
+    "heard_weight": (0.1, 0.3, 0.6, 1.0),
     "angle_correlation": (0.0, 0.15, 0.5),
 }
 
@@ -48,19 +48,17 @@ def validate(site: Site, survey: Survey, recipes: Recipes) -> tuple[Trust, HeldO
         return Trust(), None
     trust = _tune(survey, places, folds)
     located = [Matcher(fold.with_header(trust=trust))(survey.scans.take(rows)) for fold, rows in folds]
-    found = np.concatenate([estimates.found for estimates in located])
+    table = np.concatenate([estimates.table for estimates in located])
+    found = ~np.isnan(table[:, X_M])
     if found.sum() < MIN_PLACES:
         return Trust(), None
-    rows = np.concatenate([rows for _, rows in folds])[found]
-    xy, spread, facts = (
-        np.concatenate([getattr(e, name) for e in located])[found] for name in ("xy", "spread", "facts")
-    )
-    error = xy - survey.xy[rows]
+    rows, table = np.concatenate([rows for _, rows in folds])[found], table[found]
+    error, cov = table[:, :COV] - survey.xy[rows], table[:, COV:CRLB_M]
     held = HeldOut(rows, places.of_sample[rows], np.linalg.norm(error, axis=1))
     count = len(np.unique(held.place))
-    trust = replace(trust, typical_misfit=max(float(np.median(facts[:, uncertainty.MISFIT])), 0.5))
+    trust = replace(trust, typical_misfit=max(float(np.median(table[:, MISFIT])), 0.5))
     for scale in np.geomspace(0.3, 12, 50).tolist():
-        cov = widened(spread, facts, replace(trust, cov_scale=scale), folds[0][0].header.lattice)[:, :3]
+        widen(table, replace(trust, cov_scale=scale), folds[0][0].header.lattice)
         if held.by_place(1.0 * (uncertainty.mahalanobis2(error, cov) <= uncertainty.CHI2_95)).mean() >= 0.95:
             break
     sure = count / (count + 8)  # a few places say little about the tail
@@ -106,7 +104,7 @@ def _tune(survey: Survey, places: Places, folds: list[tuple[RadioMap, Index]]) -
             for value in way:
                 candidate = replace(best, **{name: value})
                 gain = np.minimum(error_m(best), cap_m) - np.minimum(error_m(candidate), cap_m)
-                if gain.mean() <= max(gain.std() / np.sqrt(len(gain)), 0.003 * error_m(best).mean()):
+                if gain.mean() <= max(0.5 * gain.std() / np.sqrt(len(gain)), 0.002 * error_m(best).mean()):
                     break
                 best = candidate
             if getattr(best, name) != steps[start]:

@@ -29,7 +29,7 @@ UNLIKE_ODDS = 3.0**2  # against a device being unlike it; squared, as the scores
 STRAY_DENSITY = 1 / 240  # per degree, of an angle that belongs to no path
 T7_PEAK = 0.385  # Student's t density at zero, with 7 degrees of freedom
 
-OFFSET_DB, SILENCE, BOX = range(3)  # a prior: the device's RSSI offset, whether silence counts, where to search
+STRENGTH_DB, SILENCE, BOX = range(3)  # a prior: the device's RSSI offset, whether silence counts, where to search
 X, Y, SIZE, LEVEL, SCORE, MASS = range(6)  # a leaf: a square of one floor, in cells from the lattice's corner
 
 
@@ -43,6 +43,8 @@ class Model(NamedTuple):
     log_prior: Real
     log_silence: Real  # (floors, nx, ny) the chance that no live AP hears a device there
     live: Real  # (APs,) 1 or 0
+    x_m: float  # of the lattice's corner
+    y_m: float
     cell_m: float
     root_cells: float
     weakest_dbm: float
@@ -81,7 +83,7 @@ def _score(model: Model, aps: Index, values: Real, prior: Real, leaves: Real, sc
     angle_weight = 1 / (1 + model.angle_correlation * max(bearings - 1, 0))
     for leaf in range(len(leaves)):
         level, i, j = int(leaves[leaf, LEVEL]), int(leaves[leaf, X]), int(leaves[leaf, Y])
-        if i >= model.log_prior.shape[1] or j >= model.log_prior.shape[2] or model.log_prior[level, i, j] == -math.inf:
+        if model.log_prior[level, i, j] == -math.inf:
             leaves[leaf, SCORE] = -math.inf
             continue
         dx, dy = (leaves[leaf, X] - i - 0.5) * model.cell_m, (leaves[leaf, Y] - j - 0.5) * model.cell_m
@@ -93,14 +95,14 @@ def _score(model: Model, aps: Index, values: Real, prior: Real, leaves: Real, sc
             ap, rssi = aps[k], values[k, RSSI]
             di, dj = i - windows[level, ap, 0], j - windows[level, ap, 1]
             told = not (math.isnan(rssi) and math.isnan(values[k, AOA]))
-            error, variance = rssi - prior[OFFSET_DB] - model.weakest_dbm, OUT_OF_REACH_DB2
+            error, variance = rssi - prior[STRENGTH_DB] - model.weakest_dbm, OUT_OF_REACH_DB2
             if 0 <= di < windows[level, ap, 2] and 0 <= dj < windows[level, ap, 3]:
                 local = di * windows[level, ap, 3] + dj
                 cell = windows[level, ap, LEVELS_AT] + local
                 heard += levels[cell, LOG_HEARD] * told
                 silent -= levels[cell, LOG_SILENT] * model.live[ap]
                 sx, sy = levels[cell, SLOPE_X], levels[cell, SLOPE_Y]
-                error = rssi - prior[OFFSET_DB] - levels[cell, MEAN] - sx * dx - sy * dy
+                error = rssi - prior[STRENGTH_DB] - levels[cell, MEAN] - sx * dx - sy * dy
                 variance = levels[cell, VARIANCE] + blur * (sx * sx + sy * sy)
                 for kind in range(2):
                     first, angle = windows[level, ap, ANGLES_AT + kind], values[k, AOA + 2 * kind]
@@ -120,7 +122,7 @@ def _score(model: Model, aps: Index, values: Real, prior: Real, leaves: Real, sc
         offset, pull, precision = pull / precision, 0.0, 0.0
         for k in range(used):
             error = scratch[k, 0] - offset
-            trust = scratch[k, 1] * 6 / (5 + error * error * scratch[k, 1])
+            trust = scratch[k, 1] * 8 / (7 + error * error * scratch[k, 1])
             pull += trust * scratch[k, 0]
             precision += trust
         # Most devices are much like the survey's, and some are not: the likelier of the two priors is used.
@@ -132,8 +134,9 @@ def _score(model: Model, aps: Index, values: Real, prior: Real, leaves: Real, sc
         rssi_log = offset * offset * firmness
         for k in range(used):
             error = scratch[k, 0] - offset
-            far = 1 + error * error * scratch[k, 1] * (1 / 5)
-            far *= far * far
+            far = 1 + error * error * scratch[k, 1] * (1 / 7)
+            far *= far
+            far *= far
             rssi_product *= far * far * (1 / scratch[k, 1])
             if not 1e-150 < rssi_product < 1e150:
                 rssi_log, rssi_product = rssi_log + math.log(rssi_product), 1.0

@@ -7,7 +7,7 @@ from fpstream.matching import search
 from fpstream.matching.likelihood import SILENCE, Model
 from fpstream.matching.neighbours import Neighbours
 from fpstream.model.numeric import Mask, Real
-from fpstream.model.records import COLUMNS, Estimates, Method, Scans
+from fpstream.model.records import COLUMNS, COV, CRLB_M, ESTIMATE_COLUMNS, Estimates, Method, Scans
 from fpstream.radiomap.lattice import Lattice
 from fpstream.radiomap.map import LEVELS_AT, LOG_SILENT, RadioMap, Trust
 
@@ -15,11 +15,9 @@ ROOT_SPACINGS = 1.5  # the search starts from squares this many survey spacings 
 NO_PRIOR = np.array([[0.0, 1.0, -np.inf, -np.inf, np.inf, np.inf]])
 
 
-def widened(spread: Real, facts: Real, trust: Trust, lattice: Lattice) -> Real:
-    """(N, 4) the calibrated covariance, and the CRLB."""
-    out, extent = np.empty((len(spread), 4)), (lattice.nx * lattice.cell_m, lattice.ny * lattice.cell_m)
-    uncertainty.widen(spread, facts, float(trust.cov_scale), float(trust.typical_misfit), *extent, out)
-    return out
+def widen(table: Real, trust: Trust, lattice: Lattice) -> None:
+    extent = lattice.nx * lattice.cell_m, lattice.ny * lattice.cell_m
+    uncertainty.widen(table, float(trust.cov_scale), float(trust.typical_misfit), *extent)
 
 
 def _weights(trust: Trust) -> tuple[float, float, float, float]:
@@ -32,9 +30,11 @@ class Matcher:
         header, cells, trust = radio_map.header, radio_map.cells, radio_map.header.trust
         lattice = header.lattice
         self._neighbours = None if method == "posterior" else Neighbours(radio_map, method, k, scaled=scaled)
-        self._origin = np.array([lattice.x, lattice.y])
         root_cells = min(ROOT_SPACINGS * header.spacing_m / lattice.cell_m, max(min(lattice.nx, lattice.ny) / 6, 1))
-        numbers = (float(number) for number in (lattice.cell_m, root_cells, header.weakest_dbm, *_weights(trust)))
+        numbers = (
+            float(number)
+            for number in (lattice.x, lattice.y, lattice.cell_m, root_cells, header.weakest_dbm, *_weights(trust))
+        )
         self._model = Model(*cells[:5], np.zeros(lattice.shape), np.zeros(len(header.ap_ids)), *numbers)
         self._leaves = np.empty((search.MAX_LEAVES, 6))
         self._scratch = np.empty((max(len(header.ap_ids), len(lattice.floors)), 4))
@@ -69,20 +69,16 @@ class Matcher:
         count, model, header = len(scans), self._model, self.map.header
         priors = NO_PRIOR.repeat(count, axis=0) if priors is None else priors
         used = self.usable(scans)
-        found, floor_chance = np.full((count, 5), np.nan), np.zeros((count, len(header.lattice.floors)))
-        search.search(model, scans.start, scans.ap, used, priors, self._leaves, self._scratch, found, floor_chance)
-        at, spread = found[:, :3].copy(), found[:, 2:] * model.cell_m**2
-        at[:, 2] = floor_chance.argmax(axis=1)
+        table, floor_chance = np.zeros((count, ESTIMATE_COLUMNS)), np.zeros((count, len(header.lattice.floors)))
+        search.search(model, scans.start, scans.ap, used, priors, self._leaves, self._scratch, table, floor_chance)
+        residuals = np.empty((len(scans.ap), 3))
+        uncertainty.examine(model, scans.start, scans.ap, scans.values, used, priors, table, residuals)
+        widen(table, header.trust, header.lattice)
         if self._neighbours:
             at = self._neighbours(Scans(scans.start, scans.ap, used), model.live > 0, priors[:, SILENCE] > 0)
-            at[np.isnan(found[:, 0])] = np.nan
+            # Their error, as the posterior sees it, is its own plus the way from its answer to theirs.
+            shift = at[:, :2] * model.cell_m + (model.x_m, model.y_m) - table[:, :COV]
+            table[:, :COV] += shift
+            table[:, COV:CRLB_M] += uncertainty.outer(shift)
             floor_chance = (at[:, 2:] == np.arange(floor_chance.shape[1])).astype(float)
-        facts, residuals = np.zeros((count, 6)), np.full((len(scans.ap), 3), np.nan)
-        uncertainty.examine(model, scans.start, scans.ap, scans.values, used, priors, at, facts, residuals)
-        if self._neighbours:
-            facts[:, uncertainty.MISFIT] = 1.0  # it would measure how rough the method is, not how odd the scan is
-        out = widened(spread, facts, header.trust, header.lattice)
-        if self._neighbours:  # the error of another method's answer, as the posterior sees it
-            out[:, :3] += uncertainty.outer((at[:, :2] - found[:, :2]) * model.cell_m)
-        xy = self._origin + at[:, :2] * model.cell_m
-        return Estimates(xy, out[:, :3], floor_chance, out[:, 3], spread, facts, residuals)
+        return Estimates(table, floor_chance, residuals)

@@ -4,21 +4,24 @@ import math
 
 from fpstream.matching.likelihood import BOX, LEVEL, MASS, SCORE, SIZE, Model, X, Y, _score
 from fpstream.model.numeric import Index, Real, compiled
-from fpstream.model.records import AOA, RSSI
+from fpstream.model.records import AOA, FLOOR_INDEX, RSSI, SPREAD, X_M, Y_M
 
 MAX_ROOTS = 4096
 MAX_LEAVES = MAX_ROOTS + 1024
 MAX_ROUNDS = 12
 GUIDES = 2  # the search covers the windows of this many of the strongest APs
-SPLIT_SHARE = 0.08  # a leaf is split if it holds more of the probability than this,
-SPLIT_VARIANCE = 0.01  # or if its own size makes up more of the posterior's variance than this
+SPLIT_SHARE = 0.15  # a leaf is split if it holds more of the probability than this,
+SPLIT_VARIANCE = 0.03  # or if its own size makes up more of the posterior's variance than this
 MIN_LEAF_M = 0.02
 NEGLIGIBLE = 25.0  # nats below the best leaf
 
 
 @compiled
-def _plant(model: Model, aps: Index, values: Real, near: Real, leaves: Real, boxes: Real) -> int:
-    """Cover the floor that the strongest APs hear, within the box `near`, with roots. Returns how many."""
+def _plant(model: Model, aps: Index, values: Real, near: Real, leaves: Real, boxes: Real) -> tuple[int, float]:
+    """Cover the floor that the strongest APs hear, within the box `near`, with roots.
+
+    Returns how many, and their depth over their width: they are not quite square, so that they tile the lattice.
+    """
     floors, area, weaker_than = model.windows.shape[0], 0.0, math.inf
     for level in range(floors):
         boxes[level, 0] = boxes[level, 1] = math.inf
@@ -41,17 +44,18 @@ def _plant(model: Model, aps: Index, values: Real, near: Real, leaves: Real, box
     for level in range(floors):
         area += max(boxes[level, 2] - boxes[level, 0], 0.0) * max(boxes[level, 3] - boxes[level, 1], 0.0)
     size, planted = max(model.root_cells, math.sqrt(2 * area / MAX_ROOTS)), 0
+    width = model.log_prior.shape[1] / math.ceil(model.log_prior.shape[1] / size)
+    depth = model.log_prior.shape[2] / math.ceil(model.log_prior.shape[2] / size)
     for level in range(floors):
         if boxes[level, 0] < boxes[level, 2] and boxes[level, 1] < boxes[level, 3]:
-            for i in range(int(boxes[level, 0] / size), math.ceil(boxes[level, 2] / size)):
-                for j in range(int(boxes[level, 1] / size), math.ceil(boxes[level, 3] / size)):
-                    x = min((i + 0.5) * size, model.log_prior.shape[1] - 0.5)
-                    y = min((j + 0.5) * size, model.log_prior.shape[2] - 0.5)
+            for i in range(int(boxes[level, 0] / width), math.ceil(boxes[level, 2] / width - 1e-6)):
+                for j in range(int(boxes[level, 1] / depth), math.ceil(boxes[level, 3] / depth - 1e-6)):
+                    x, y = (i + 0.5) * width, (j + 0.5) * depth
                     if planted < MAX_ROOTS and model.log_prior[level, int(x), int(y)] > -math.inf:
                         leaves[planted, X], leaves[planted, Y] = x, y
-                        leaves[planted, SIZE], leaves[planted, LEVEL] = size, level
+                        leaves[planted, SIZE], leaves[planted, LEVEL] = width, level
                         planted += 1
-    return planted
+    return planted, depth / width
 
 
 @compiled
@@ -60,8 +64,8 @@ def _weigh(leaves: Real, count: int, fresh: int, reference: float) -> tuple[int,
 
     Returns how many are left, the score that a mass of 1 now stands for, their total and their variance.
     """
-    top = reference
-    for leaf in range(fresh, count):
+    top = -math.inf
+    for leaf in range(count):
         top = max(top, leaves[leaf, SCORE])
     rescale = math.exp(reference - top) if fresh else 0.0
     kept, total, sx, sy, squares = 0, 1e-300, 0.0, 0.0, 0.0
@@ -81,7 +85,7 @@ def _weigh(leaves: Real, count: int, fresh: int, reference: float) -> tuple[int,
 
 
 @compiled
-def _summarise(leaves: Real, total: float, log_prior: Real, out: Real, floor_chance: Real) -> None:
+def _summarise(leaves: Real, total: float, log_prior: Real, cell_m: float, out: Real, floor_chance: Real) -> None:
     """Write the geometric median, which has the least expected error and never falls between two look-alike
     places, and the second moments about it."""
     best = floor = 0
@@ -119,7 +123,8 @@ def _summarise(leaves: Real, total: float, log_prior: Real, out: Real, floor_cha
         xx += leaves[leaf, MASS] * (dx * dx + own)
         xy += leaves[leaf, MASS] * dx * dy
         yy += leaves[leaf, MASS] * (dy * dy + own)
-    out[0], out[1], out[2], out[3], out[4] = x, y, xx, xy, yy
+    out[X_M], out[Y_M], out[FLOOR_INDEX] = x * cell_m, y * cell_m, floor
+    out[SPREAD], out[SPREAD + 1], out[SPREAD + 2] = xx * cell_m * cell_m, xy * cell_m * cell_m, yy * cell_m * cell_m
 
 
 @compiled
@@ -134,14 +139,11 @@ def search(
     out: Real,
     floors: Real,
 ) -> None:
-    """For N scans, fill out (N, 5) with x, y, xx, xy and yy in cells, and floors (N, F) with each floor's chance.
-
-    A scan with no fix is left as it is.
-    """
+    """Fill each scan's position, spread and floor into its row of `out`, and each floor's chance into `floors`."""
     smallest = MIN_LEAF_M / model.cell_m
     for n in range(len(out)):
         its_aps, its_values = aps[start[n] : start[n + 1]], values[start[n] : start[n + 1]]
-        count = _plant(model, its_aps, its_values, priors[n, BOX:], leaves, scratch)
+        count, aspect = _plant(model, its_aps, its_values, priors[n, BOX:], leaves, scratch)
         fresh, reference, total = count * 0, -math.inf, 0.0
         for turn in range(MAX_ROUNDS):
             _score(model, its_aps, its_values, priors[n], leaves[fresh:count], scratch)
@@ -155,12 +157,16 @@ def search(
                 )
                 if coarse and size > smallest and count + 4 <= len(leaves):
                     for corner in range(4):
-                        leaves[count, X] = max(leaves[leaf, X] + size * (0.25 if corner & 1 else -0.25), 0.0)
-                        leaves[count, Y] = max(leaves[leaf, Y] + size * (0.25 if corner & 2 else -0.25), 0.0)
+                        leaves[count, X] = leaves[leaf, X] + size * (0.25 if corner & 1 else -0.25)
+                        leaves[count, Y] = leaves[leaf, Y] + size * aspect * (0.25 if corner & 2 else -0.25)
                         leaves[count, SIZE], leaves[count, LEVEL] = size / 2, leaves[leaf, LEVEL]
                         count += 1
                     leaves[leaf, SCORE] = -math.inf
             if count == fresh:
                 break
         if count:
-            _summarise(leaves[:count], total, model.log_prior, out[n], floors[n])
+            _summarise(leaves[:count], total, model.log_prior, model.cell_m, out[n], floors[n])
+            out[n, X_M] += model.x_m
+            out[n, Y_M] += model.y_m
+        else:
+            out[n, X_M] = out[n, Y_M] = math.nan

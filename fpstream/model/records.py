@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import chain
-from typing import Literal, Self
+from itertools import accumulate, chain
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from msgspec import Struct
@@ -35,9 +35,8 @@ class Scans:
     @classmethod
     def of(cls, scans: Sequence[dict[int, list[float]]]) -> Self:
         """From one {AP index: values} a scan."""
-        start = np.zeros(len(scans) + 1, np.int64)
-        np.cumsum([len(scan) for scan in scans], out=start[1:])
-        ap = np.fromiter(chain.from_iterable(scans), np.int64, start[-1])
+        start = np.array([0, *accumulate(map(len, scans))])
+        ap = np.array([*chain.from_iterable(scans)], np.int64)
         flat = chain.from_iterable(chain.from_iterable(map(dict.values, scans)))
         return cls(start, ap, np.fromiter(flat, np.float64, len(ap) * COLUMNS).reshape(-1, COLUMNS))
 
@@ -91,26 +90,23 @@ class Survey:
         return Survey(ids, sessions, self.xy[rows], self.floor[rows], self.scans.take(rows), snapshots)
 
 
-@dataclass(frozen=True, slots=True)
-class Estimates:
-    """One untracked estimate a scan. `xy` is NaN where there is none."""
+# The columns of an estimate. Covariances take three: xx, xy and yy in square metres.
+X_M, Y_M, COV, CRLB_M = 0, 1, 2, 5  # NaN where there is no estimate, and where the Fisher matrix is singular
+SPREAD, FISHER = 6, 9  # the posterior's own covariance, which COV is calibrated from; and the Fisher matrix
+MISFIT, OFFSET_DB, FLOOR_INDEX = 12, 13, 14  # the mean squared misfit of its features; the device's RSSI offset
+ESTIMATE_COLUMNS = 15
 
-    xy: Real  # (N, 2)
-    cov: Real  # (N, 3) xx, xy, yy
+
+class Estimates(NamedTuple):
+    """One untracked estimate a scan."""
+
+    table: Real  # (N, ESTIMATE_COLUMNS)
     floor_chance: Real  # (N, floors of the map)
-    crlb_m: Real  # (N,) NaN where the Fisher matrix is singular
-    spread: Real  # (N, 3) the posterior's own covariance, which `cov` is calibrated from
-    facts: Real  # (N, 6) see fpstream.uncertainty
     residuals: Real  # (K, 3) measured minus expected RSSI and direct angle, and the variance of an RSSI that was used
 
     @property
-    def found(self) -> Mask:
-        return ~np.isnan(self.xy[:, 0])
-
-    def patch(self, rows: Index, readings: Index, other: "Estimates") -> None:
-        """Overwrite some scans, which own those readings."""
-        for name in self.__slots__:
-            getattr(self, name)[readings if name == "residuals" else rows] = getattr(other, name)
+    def xy(self) -> Real:
+        return self.table[:, :COV]
 
 
 class Batch(Struct, gc=False):

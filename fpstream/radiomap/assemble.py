@@ -148,7 +148,7 @@ def _layers(models: list[_Model], windows: list[list[Window]], lattice: Lattice,
 
 def _support(lattice: Lattice, whole: Window, xy: Real, spacing_m: float) -> Real:
     """1 among the surveyed places, fading to 0 a few spacings away from them."""
-    near, far = (lattice.spread(whole, xy, np.ones(len(xy)), w * spacing_m) / (2 * np.pi * w**2) for w in (0.8, 1.5))
+    near, far = (lattice.spread(whole, xy, np.ones(len(xy)), w * spacing_m) / (2 * np.pi * w**2) for w in (0.9, 1.5))
     support: Real = 0.85 * np.minimum(near, 1) + 0.15 * np.minimum(far, 1)
     return support
 

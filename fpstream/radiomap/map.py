@@ -45,6 +45,7 @@ class Trust(Struct, frozen=True):
     cov_scale: float = 1.5
     typical_misfit: float = 1.0
     steady_share: float = 0.7  # of the error's variance that repeats at one place, which averaging cannot remove
+    lag_m: float = 0.0  # how far smoothed angles trail a moving device
 
 
 class ApFit(Struct, frozen=True):

@@ -77,7 +77,8 @@ def choose_recipe(residuals: Sequence[Residuals]) -> Recipe:
 
     def surprise(shape: tuple[float, float]) -> float:
         share = _share(distance, *shape)
-        return float((squared / share + np.log(share)).mean())
+        # An even grid has no close pairs to judge by, and a map must not claim to be exact near its places unseen.
+        return float((squared / share + np.log(share)).sum() - 8 * np.log(shape[0]))
 
     shapes = [(near, reach) for near in (0.1, 0.2, 0.35, 0.5, 0.7, 0.85, 1.0) for reach in (2.0, 4.0, 8.0, 16.0)]
     near_share, reach_cells = min(shapes, key=surprise)

@@ -45,6 +45,7 @@ class Daemon:
         self._filters: list[tuple[str, int]] = []
         self._routes: dict[str, Route] = {}
         self.control = Link(login, f"{name}c", self._filters, self._receive)
+        self.positioning.links = [self.readings, self.control]
         self._status_topic = status_topic(config, worker)
         self.control.will = self._status_topic, OFFLINE
         self.output, self.marks = (

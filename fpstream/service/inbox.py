@@ -35,10 +35,6 @@ class Inbox:
             self._cost -= MESSAGE_COST + len(message[2])
         return taken
 
-    @property
-    def oldest_s(self) -> float | None:
-        return self._messages[0][0] if self._messages else None
-
     def _shed(self, now_s: float) -> None:
         """Keep half, or one turn's worth. Every AP keeps an equal share and, within it, every device; newest first."""
         messages, used = list(self._messages), Counter[str]()

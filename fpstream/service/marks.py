@@ -46,7 +46,10 @@ class Marks:
         return collection
 
     def observe(self, batches: list[Batch]) -> None:
-        for batch in batches if self.open else ():
+        if not self.open:
+            return
+        self._collect(batches[0].received_s)
+        for batch in batches:
             for row, device in enumerate(batch.devices):
                 collection = self.open.get(device)
                 during = collection and 0 <= batch.received_s - collection.start_s <= collection.mark.seconds
@@ -54,8 +57,7 @@ class Marks:
                     self._grouper.add(
                         device, batch.ap, reading, batch.received_s, batch.seqs[row], batch.values[row][AOA_VAR]
                     )
-        if self.open:
-            self._collect(batches[-1].received_s)
+        self._collect(batches[-1].received_s)
 
     def finish(self, collection: Collection, now_s: float) -> None:
         """Call a window after the mark's end."""

@@ -79,6 +79,16 @@ class Link:
         # aiomqtt's own publish waits for each message to be written, at four times the cost of its paho client's.
         return self._client is not None and not self._client._client.publish(topic, payload, qos, retain).rc
 
+    def drain(self, until_s: float) -> bool:
+        """Read what has arrived, which aiomqtt does at one message a turn of the event loop. True if time ran out."""
+        before = -1
+        while self._client and before != self._received:
+            if time.monotonic() > until_s:
+                return True
+            before = self._received
+            self._client._client.loop_read()
+        return False
+
     async def deliver(self, topic: str, payload: bytes, *, retain: bool = False) -> bool:
         """Publish, and wait until the broker has it and all that was queued before."""
         with contextlib.suppress(aiomqtt.MqttError):
@@ -108,6 +118,7 @@ class Link:
         client = self._new_client()
         try:
             await client.__aenter__()
+            _write_eagerly(client)
             for (topic, _), code in zip(
                 self._filters, await client.subscribe(self._filters) if self._filters else (), strict=True
             ):
@@ -191,6 +202,21 @@ class Link:
                 answer.result()
             finally:
                 answer.cancel()
+
+
+def _write_eagerly(client: aiomqtt.Client) -> None:
+    """Try a write before asking the kernel to say when one is possible, which saves three system calls a fix."""
+    loop, paho = asyncio.get_running_loop(), client._client
+
+    def write() -> None:
+        paho.loop_write()
+        if paho.want_write() and (connection := paho.socket()):
+            loop.add_writer(connection.fileno(), write)
+
+    def on_queued(*_: object) -> None:
+        loop.call_soon(write)
+
+    paho.on_socket_register_write = on_queued
 
 
 async def _first_to_end(*work: object) -> None:

@@ -24,8 +24,8 @@ def warm_up(arrays: set[Array]) -> None:
             stack.callback(helper.wait)
         radio_map = assemble(Site((AccessPoint("ap", (0.0, 0.0, 0.0)),), (0, 0, 1, 1)), Survey.empty())[0]
         estimates, tracker, slots = Matcher(radio_map)(Scans.of([])), Tracker(), np.empty(0, np.int64)
-        tracker.advise(slots, np.empty(0), np.empty(4), NO_PRIOR.copy())
-        tracker.update(slots, np.empty((0, 8)), estimates.floor_chance, 0.0)
+        tracker.advise(slots, np.empty((0, 3)), np.empty(4), NO_PRIOR.copy())
+        tracker.update(slots, np.empty((0, 3)), estimates, 0.0, 0.0)
     for array in arrays:
         _find_nothing(array)
 

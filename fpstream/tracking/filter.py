@@ -7,6 +7,7 @@ kept out of the filters' own covariance and added back on output, fading as the 
 import math
 
 from fpstream.model.numeric import Index, Real, compiled
+from fpstream.model.records import COV, CRLB_M, OFFSET_DB, X_M, Y_M
 
 SPEEDS_M_S = (0.03, 0.6, 2.0)  # each model's typical speed along one axis
 MODELS = len(SPEEDS_M_S)
@@ -22,8 +23,10 @@ FLOOR_SURE = 0.9  # the belief that a change of floor takes
 # A track is (MODELS + 1, 4, 5): for each model and then for their blend, the covariance with the mean beside it.
 STATE = 4
 # Its notes, which end with each model's weight.
-TIME, COUNT, MISSES, FLOOR, OFFSET, KEPT, SHARED, COV, WEIGHTS = 0, 1, 2, 3, 4, 5, 6, 7, 10
+TIME, COUNT, MISSES, FLOOR, OFFSET, KEPT, SHARED, USUAL, WEIGHTS = 0, 1, 2, 3, 4, 5, 6, 7, 10
 NOTES = WEIGHTS + MODELS
+# The columns that come out: the first five as in an estimate, then these.
+RAW_CRLB_M, RAW_X_M, RAW_Y_M, VX, VY, R95_M, LEVEL = range(5, 12)
 
 
 @compiled
@@ -63,7 +66,11 @@ def _correct(track: Real, notes: Real, fix: Real, noise: float, gain: Real) -> f
     for apply in range(2):
         for m in range(MODELS):
             own = track[m]
-            xx, xy, yy = own[0, 0] + noise * fix[2], own[0, 1] + noise * fix[3], own[1, 1] + noise * fix[4]
+            xx, xy, yy = (
+                own[0, 0] + noise * fix[COV],
+                own[0, 1] + noise * fix[COV + 1],
+                own[1, 1] + noise * fix[COV + 2],
+            )
             determinant = xx * yy - xy * xy
             xx, xy, yy = yy / determinant, -xy / determinant, xx / determinant
             dx, dy = fix[0] - own[0, STATE], fix[1] - own[1, STATE]
@@ -117,30 +124,50 @@ def _follow_floor(belief: Real, notes: Real, chance: Real, dt: float, fresh: boo
 
 
 @compiled
+def _r95_m(xx: float, xy: float, yy: float) -> float:
+    """The radius of the circle that holds 95% of a Gaussian error, to within 0.5%."""
+    middle, radius = (xx + yy) / 2, math.hypot((xx - yy) / 2, xy)
+    ratio = math.sqrt(max(middle - radius, 0.0) / (middle + radius))
+    return math.sqrt(middle + radius) * (1.960790 + ratio * (0.004071 + ratio * (0.114276 + ratio * 0.371625)))
+
+
+@compiled
 def update(
-    tracks: Real, all_notes: Real, beliefs: Real, slots: Index, fixes: Real, chances: Real, steady: float, out: Real
+    tracks: Real,
+    all_notes: Real,
+    beliefs: Real,
+    slots: Index,
+    about: Real,
+    fixes: Real,
+    chances: Real,
+    steady: float,
+    lag_m: float,
+    out: Real,
 ) -> None:
-    """Take in N fixes (x, y, xx, xy, yy, time, novelty, RSSI offset), in order, and fill out (N, 8) with x, y, xx,
-    xy, yy, vx, vy and the floor's index. Slot 0 is nobody's: its fixes come back untracked."""
+    """Take in N estimates in order, each with its time and novelty in `about`. Slot 0 is never tracked."""
     for n in range(len(slots)):
-        track, notes, fix = tracks[slots[n]], all_notes[slots[n]], fixes[n]
-        dt = max(fix[5] - notes[TIME], 0.0)
+        track, notes, fix, time_s, novelty = tracks[slots[n]], all_notes[slots[n]], fixes[n], about[n, 0], about[n, 1]
+        if math.isnan(fix[X_M]):
+            for column in range(out.shape[1]):
+                out[n, column] = math.nan
+            continue
+        dt = max(time_s - notes[TIME], 0.0)
         fresh, taken = slots[n] == 0 or notes[COUNT] == 0 or dt > MAX_GAP_S, -1.0
         _follow_floor(beliefs[slots[n]], notes, chances[n], dt, fresh)
         if not fresh:
             _predict(track, notes, dt)
-            taken = _correct(track, notes, fix, (1 - steady / 2) / fix[6], tracks[0, 0])
-            notes[MISSES] = notes[MISSES] + fix[6] if taken < 0 else 0.0
+            taken = _correct(track, notes, fix, (1 - steady / 2) / novelty, tracks[0, 0])
+            notes[MISSES] = notes[MISSES] + novelty if taken < 0 else 0.0
             fresh = taken < 0 and (notes[MISSES] > 1.5 or dt > COAST_S or notes[COUNT] < 2)
         if slots[n] == 0 or notes[COUNT] == 0:
             notes[OFFSET] = notes[COUNT] = 0.0
-        notes[TIME], notes[COUNT] = fix[5] if fresh else notes[TIME] + dt, notes[COUNT] + fix[6]
-        notes[OFFSET] += (fix[7] - notes[OFFSET]) * fix[6] * max(1 / (notes[COUNT] + 3), 0.02)
+        notes[TIME], notes[COUNT] = time_s if fresh else notes[TIME] + dt, notes[COUNT] + novelty
+        notes[OFFSET] += (fix[OFFSET_DB] - notes[OFFSET]) * novelty * max(1 / (notes[COUNT] + 3), 0.02)
         if fresh:
             for m in range(MODELS):
                 for a in range(4):
                     for b in range(5):
-                        track[m, a, b] = fix[2 + a + b] if a < 2 and b < 2 else 0.0
+                        track[m, a, b] = fix[COV + a + b] if a < 2 and b < 2 else 0.0
                 track[m, 0, STATE], track[m, 1, STATE] = fix[0], fix[1]
                 track[m, 2, 2] = track[m, 3, 3] = SPEEDS_M_S[m] * SPEEDS_M_S[m]
                 notes[WEIGHTS + m] = 1 / MODELS
@@ -153,17 +180,30 @@ def update(
             notes[KEPT] = (1 - taken) * ((1 - taken) * notes[KEPT] + 2 * taken * shared) + taken * taken
             notes[SHARED] = (1 - taken) * shared + taken
             for k in range(3):
-                notes[COV + k] += taken * (fix[2 + k] - notes[COV + k])
+                notes[USUAL + k] += taken * (fix[COV + k] - notes[USUAL + k])
         for k in range(3):
             a, b = k // 2, (k + 1) // 2
-            out[n, 2 + k] = blend[a, b] + (0.0 if fresh else steady * notes[KEPT] * notes[COV + k])
-            out[n, 2 + k] += doubt * (fix[a] - blend[a, STATE]) * (fix[b] - blend[b, STATE])
-        out[n, 0], out[n, 1], out[n, 5], out[n, 6] = blend[0, STATE], blend[1, STATE], blend[2, STATE], blend[3, STATE]
-        out[n, 7] = notes[FLOOR]
+            out[n, COV + k] = blend[a, b] + (0.0 if fresh else steady * notes[KEPT] * notes[USUAL + k])
+            out[n, COV + k] += doubt * (fix[a] - blend[a, STATE]) * (fix[b] - blend[b, STATE])
+            if a == b:  # no filter removes a lag, but a still device has none
+                out[n, COV + k] += lag_m * lag_m * min(1.5 * (1 - notes[WEIGHTS]), 1.0)
+        out[n, X_M], out[n, Y_M], out[n, VX], out[n, VY] = (
+            blend[0, STATE],
+            blend[1, STATE],
+            blend[2, STATE],
+            blend[3, STATE],
+        )
+        out[n, RAW_CRLB_M], out[n, RAW_X_M], out[n, RAW_Y_M], out[n, LEVEL] = (
+            fix[CRLB_M],
+            fix[X_M],
+            fix[Y_M],
+            notes[FLOOR],
+        )
+        out[n, R95_M] = _r95_m(out[n, COV], out[n, COV + 1], out[n, COV + 2])
 
 
 @compiled
-def advise(tracks: Real, all_notes: Real, slots: Index, times: Real, frame: Real, priors: Real) -> None:
+def advise(tracks: Real, all_notes: Real, slots: Index, about: Real, frame: Real, priors: Real) -> None:
     """Write each track's RSSI offset, and the box that its device should be in, into priors (N, 6).
 
     `frame` is the lattice's corner and cell size, then a margin in metres. Every eighth fix gets no box, so that a
@@ -173,9 +213,9 @@ def advise(tracks: Real, all_notes: Real, slots: Index, times: Real, frame: Real
         notes, blend = all_notes[slots[n]], tracks[slots[n], MODELS]
         if slots[n] == 0 or notes[COUNT] == 0:
             continue
-        priors[n, 0], dt = notes[OFFSET], times[n] - notes[TIME]
+        priors[n, 0], dt = notes[OFFSET], about[n, 0] - notes[TIME]
         if notes[COUNT] >= 3 and int(notes[COUNT] + slots[n]) % 8 and dt < COAST_S and notes[MISSES] == 0:
             for axis in range(2):
-                reach = frame[3] + 2 * SPEEDS_M_S[-1] * dt + 4 * math.sqrt(blend[axis, axis] + notes[COV + 2 * axis])
+                reach = frame[3] + 2 * SPEEDS_M_S[-1] * dt + 4 * math.sqrt(blend[axis, axis] + notes[USUAL + 2 * axis])
                 priors[n, 2 + axis] = (blend[axis, STATE] - reach - frame[axis]) / frame[2]
                 priors[n, 4 + axis] = (blend[axis, STATE] + reach - frame[axis]) / frame[2]

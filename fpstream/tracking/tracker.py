@@ -3,6 +3,7 @@
 import numpy as np
 
 from fpstream.model.numeric import Index, Real
+from fpstream.model.records import Estimates
 from fpstream.tracking import filter as kalman
 
 
@@ -34,11 +35,11 @@ class Tracker:
         if slot:
             self._free.append(slot)
 
-    def advise(self, slots: Index, times_s: Real, frame: Real, priors: Real) -> None:
-        kalman.advise(self._tracks, self._notes, slots, times_s, frame, priors)
+    def advise(self, slots: Index, about: Real, frame: Real, priors: Real) -> None:
+        kalman.advise(self._tracks, self._notes, slots, about, frame, priors)
 
-    def update(self, slots: Index, fixes: Real, floor_chance: Real, steady_share: float) -> Real:
-        """See `filter.update` for the columns in and out."""
-        out = np.empty((len(slots), 8))
-        kalman.update(self._tracks, self._notes, self._beliefs, slots, fixes, floor_chance, steady_share, out)
+    def update(self, slots: Index, about: Real, estimates: Estimates, steady_share: float, lag_m: float) -> Real:
+        """A row for each estimate, in the columns that `filter` names; all NaN where there was none."""
+        out, state = np.empty((len(slots), kalman.LEVEL + 1)), (self._tracks, self._notes, self._beliefs)
+        kalman.update(*state, slots, about, estimates.table, estimates.floor_chance, steady_share, lag_m, out)
         return out

@@ -1,0 +1,103 @@
+"""Accuracy on public datasets, through `fpstream locate`, beside the peers in the same run.
+
+python -m benchmarks.datasets FOLDER [NAME ...]
+
+FOLDER holds a folder for each dataset with survey.csv, test.csv and perhaps aps.csv, gzipped or not.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import peers
+from benchmarks.command import run_command
+from fpstream.direction.finder import DirectionFinder
+from fpstream.locator import COLUMNS, Located, read_site
+from fpstream.model.records import Survey
+from fpstream.model.site import Array
+from fpstream.physics.geometry import wrap_deg
+from fpstream.scoring import Score, score
+from fpstream.storage.tables import read_table, write_survey
+
+DRAWS = 3  # of a fifth of the survey's places
+
+
+def locate(test: Path, survey: Path, aps: Path | None, truth: Survey, *flags: str) -> tuple[Score, float, float]:
+    """The score, and the command's seconds and peak megabytes."""
+    arguments = ["locate", test, "--survey", survey, *(["--aps", aps] if aps else []), *flags]
+    output, seconds, peak_mb = run_command(*arguments)
+    rows = np.genfromtxt(output.splitlines(), delimiter=",", skip_header=1)
+    values = np.pad(rows, [(0, 0), (0, len(COLUMNS) - rows.shape[1])])
+    return score("", Located(values), truth), seconds, peak_mb
+
+
+def report(name: str, ours: list[Score], theirs: list[tuple[float, float, str]], note: str) -> None:
+    mean, floors, inside, r95 = np.mean([(s.mean_m, s.floor_hit_rate, s.coverage, s.mean_r95_m) for s in ours], axis=0)
+    peer_mean, peer_floors = np.mean([peer[:2] for peer in theirs], axis=0)
+    print(
+        f"{name:22} {mean:5.2f} m, peer {peer_mean:5.2f} m, {mean / peer_mean:.2f}x; floors {floors:.1%}, peer {peer_floors:.1%};"
+        f" inside {inside:.1%}, r95 {r95:.1f} m; {note}",
+        flush=True,
+    )
+
+
+def tables(folder: Path) -> None:
+    survey_file, test_file, aps = (next(folder.glob(f"{name}.csv*"), None) for name in ("survey", "test", "aps"))
+    config, survey = read_site(survey_file, aps, 1.2)
+    ap_ids = config.site.ap_ids
+    table = read_table(test_file).indexed_by(ap_ids)[0]
+    test = table.survey
+    ours, seconds, megabytes = locate(test_file, survey_file, aps, test)
+    best, plain = peers.best(survey, test, len(ap_ids)), peers.score(peers.wknn(survey, test, len(ap_ids)), test)[0]
+    report(
+        folder.name, [ours], [best], f"{seconds:.0f} s, {megabytes:.0f} MB; plain WKNN {plain:.2f} m; peer: {best[2]}"
+    )
+    if table.t is not None:
+        report("  with --track", [locate(test_file, survey_file, aps, test, "--track")[0]], [best], "")
+    place = np.unique(np.column_stack([survey.xy, survey.floor]), axis=0, return_inverse=True)[1].ravel()
+    scores, bests = [], []
+    for seed in range(DRAWS):
+        chosen = np.random.default_rng(seed).permutation(place.max() + 1)[: round((place.max() + 1) / 5)]
+        part = survey.take(np.flatnonzero(np.isin(place, chosen)))
+        with tempfile.NamedTemporaryFile("w", suffix=".csv") as file:
+            write_survey(file, part, ap_ids)
+            file.flush()
+            scores.append(locate(test_file, Path(file.name), aps, test)[0])
+        bests.append(peers.best(part, test, len(ap_ids)))
+    report("  from 20% of places", scores, bests, f"mean of {DRAWS} draws")
+
+
+def snapshots(file: Path) -> None:
+    """Azimuth error on measured snapshots, beside one-source MUSIC on a half-degree grid."""
+    data = np.load(file)
+    elements, iq = data["element_xyz_m"] * data["frequency_hz"] / 299_792_458, data["snapshots"]
+    ours = DirectionFinder(Array("custom", positions=tuple(map(tuple, elements))))(iq).angles[:, 0]
+    azimuth, elevation = (
+        np.radians(axis).ravel() for axis in np.meshgrid(np.arange(-180, 180, 0.5), np.arange(-90, 0.1, 1))
+    )
+    towards = np.array([np.cos(elevation) * np.cos(azimuth), np.cos(elevation) * np.sin(azimuth), np.sin(elevation)])
+    steering, signal = (
+        np.exp(2j * np.pi * elements @ towards),
+        np.linalg.eigh(iq @ iq.conj().transpose(0, 2, 1))[1][..., -1],
+    )
+    plain = np.degrees([azimuth[np.abs(vector.conj() @ steering).argmax()] for vector in signal])
+    for name, angles in (("fpstream", ours), ("plain MUSIC", plain)):
+        median, p90 = np.percentile(np.abs(wrap_deg(angles - data["azimuth_deg"])), [50, 90])
+        print(
+            f"{file.parent.name:22} {name}: azimuth error {median:.2f}° median, {p90:.2f}° at the 90th percentile",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    for dataset in sorted(Path(sys.argv[1]).iterdir()):
+        if dataset.name in sys.argv[2:] or not sys.argv[2:]:
+            if (dataset / "snapshots.npz").exists():
+                snapshots(dataset / "snapshots.npz")
+            elif any(dataset.glob("survey.csv*")):
+                tables(dataset)

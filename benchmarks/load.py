@@ -1,0 +1,154 @@
+"""A load generator that costs almost nothing while it runs: ready-made MQTT packets on a plain loopback socket."""
+
+import json
+import socket
+import threading
+import time
+from bisect import bisect_right
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import msgpack
+import numpy as np
+
+from fpsim import World
+
+
+def _packet(kind: int, body: bytes) -> bytes:
+    length, head = len(body), bytearray([kind])
+    while True:
+        length, digit = divmod(length, 128)
+        head.append(digit | (128 if length else 0))
+        if not length:
+            return bytes(head) + body
+
+
+def _text(text: str) -> bytes:
+    return len(text).to_bytes(2) + text.encode()
+
+
+def _connect(port: int) -> socket.socket:
+    connection = socket.create_connection(("127.0.0.1", port))
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection.sendall(_packet(0x10, _text("MQTT") + b"\x04\x02\x00\x00" + _text("")))
+    connection.recv(4)
+    return connection
+
+
+def _publishes(chunks: list[tuple[float, bytes]]) -> Iterator[tuple[float, bytes]]:
+    """Each payload in a byte stream, with the time that its last byte came."""
+    data, at = b"".join(chunk for _, chunk in chunks), 0
+    ends = np.cumsum([len(chunk) for _, chunk in chunks]).tolist()
+    while at < len(data):
+        kind, length, shift, at = data[at], 0, 0, at + 1
+        while at < len(data):
+            length, shift, at = length | (data[at] & 127) << shift, shift + 7, at + 1
+            if data[at - 1] < 128:
+                break
+        if kind >> 4 == 3 and at + length <= len(data):
+            topic_length = int.from_bytes(data[at : at + 2])
+            yield chunks[bisect_right(ends, at + length - 1)][0], data[at + 2 + topic_length : at + length]
+        at += length
+
+
+def cpu_s(pid: int) -> float:
+    """Of all its threads."""
+    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
+
+
+def memory_mb(pid: int, key: str = "VmRSS") -> float:
+    return (
+        next(
+            int(line.split()[1])
+            for line in Path(f"/proc/{pid}/status").read_text().splitlines()
+            if line.startswith(key)
+        )
+        / 1024
+    )
+
+
+class Burst(NamedTuple):
+    """What all APs send of one device, or of one batch of them."""
+
+    due_s: float
+    packets: bytes
+    readings: int
+    truth: dict[str, tuple[float, float]]
+
+
+def traffic(world: World, rate: float, seconds: float, batch: int = 0, prefix: str = "fpstream") -> list[Burst]:
+    """Evenly paced, at `rate` readings a second. The devices walk in real time."""
+    period_s, bursts = len(world.devices) * len(world.scene.aps) / rate, []
+    number = {device: n for n, device in enumerate(world.devices)}
+    for frame in range(round(seconds / period_s)):
+        world.step(period_s)
+        truth, parts = world.truth(), {}
+        for topic, payload in world.messages(batch):
+            devices = msgpack.unpackb(payload).get("devices", [topic.rsplit("/", 1)[1]])
+            if devices:
+                part = parts.setdefault(number[devices[0]] // (batch or 1), ([], []))
+                part[0].append(_packet(0x30, _text(f"{prefix}/{topic}") + payload))
+                part[1].extend(devices)
+        for n, (packets, devices) in enumerate(parts.values()):
+            bursts.append(
+                Burst(
+                    (frame + n / len(parts)) * period_s, b"".join(packets), len(devices), {d: truth[d] for d in devices}
+                )
+            )
+    return bursts
+
+
+class Result(NamedTuple):
+    readings: int
+    groups: int
+    cpu_us: float  # a reading
+    errors_m: np.ndarray
+    inside: np.ndarray
+    latencies_ms: np.ndarray  # from sending a group to receiving its fix, so with the broker twice
+    ages_ms: np.ndarray  # from the fix's own `t` to receiving it
+
+
+def play(port: int, pid: int, bursts: list[Burst], prefix: str = "fpstream", rounds: int = 1) -> Result:
+    """With several rounds the traffic repeats, and only the CPU time and the ages mean anything."""
+    sender, listener, chunks = _connect(port), _connect(port), []
+    listener.sendall(_packet(0x82, b"\x00\x01" + _text(f"{prefix}/fix/+") + b"\0" + _text(f"{prefix}/fixes") + b"\0"))
+    listener.recv(6)
+
+    def listen() -> None:
+        while chunk := listener.recv(1 << 20):
+            chunks.append((time.time(), chunk))
+
+    thread = threading.Thread(target=listen)
+    thread.start()
+    sent_s, before = [], cpu_s(pid)
+    for _ in range(rounds):
+        start = time.time()
+        for burst in bursts:
+            if (wait_s := start + burst.due_s - time.time()) > 0:
+                time.sleep(wait_s)
+            sent_s.append(time.time())
+            sender.sendall(burst.packets)
+    time.sleep(0.5)
+    used = cpu_s(pid) - before
+    listener.shutdown(socket.SHUT_RDWR)
+    thread.join()
+    sender.close()
+    listener.close()
+
+    history: dict[str, list] = {}
+    for at_s, burst in zip(sent_s, bursts * rounds, strict=True):
+        for device, xy in burst.truth.items():
+            history.setdefault(device, []).append((at_s, xy))
+    rows = []
+    for at_s, payload in _publishes(chunks):
+        for fix in body if isinstance(body := json.loads(payload), list) else [body]:
+            if its := history.get(fix["device"]):
+                sent, truth = its[bisect_right(its, fix["t"], key=lambda entry: entry[0]) - 1]
+                (dx, dy), ((xx, xy), (_, yy)) = (fix["x"] - truth[0], fix["y"] - truth[1]), fix.get("cov", np.eye(2))
+                inside = (dx * dx * yy - 2 * dx * dy * xy + dy * dy * xx) / (xx * yy - xy * xy) <= 5.991
+                rows.append((np.hypot(dx, dy), inside, 1e3 * (at_s - sent), 1e3 * (at_s - fix["t"])))
+    readings, groups = (
+        rounds * sum(count(burst) for burst in bursts) for count in (lambda b: b.readings, lambda b: len(b.truth))
+    )
+    return Result(readings, groups, 1e6 * used / readings, *np.reshape(rows, (-1, 4)).T)
