@@ -5,11 +5,8 @@ python -m benchmarks.datasets FOLDER [NAME ...]
 FOLDER holds a folder for each dataset with survey.csv, test.csv and perhaps aps.csv, gzipped or not.
 """
 
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np

@@ -1,6 +1,7 @@
 """The fingerprinting methods that fpstream is measured against, on the raw survey, with scikit-learn."""
 
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
@@ -23,9 +24,9 @@ def features(survey: Survey, aps: int, silent_dbm: float) -> tuple[Real, Real]:
 
 
 def _chords(angle_deg: Real) -> Real:
-    """Angles as points on a circle whose arcs are degrees, so that distances wrap. No angle is the centre."""
-    turn = np.radians(angle_deg)
-    return np.nan_to_num(np.degrees(np.hstack([np.cos(turn), np.sin(turn)])))
+    """Angles as points on a circle whose arcs are degrees, so that distances wrap. No angle reads as boresight."""
+    turn = np.radians(np.nan_to_num(angle_deg))
+    return np.degrees(np.hstack([np.cos(turn), np.sin(turn)]))
 
 
 def _neighbours(distance: Real, survey: Survey, ks: tuple[int, ...]) -> Iterator[tuple[str, Answer]]:
@@ -56,10 +57,12 @@ def grid(survey: Survey, test: Survey, aps: int) -> Iterator[tuple[str, Answer]]
     )
     has_angles = not np.isnan(angle).all()
     for form, power in (("linear", 1.0), ("powed", np.e)):
-        for scale in (0.0, 0.1, 0.3, 1.0, 3.0) if has_angles and form == "linear" else (0.0,):
+        for scale, wrap in (
+            product((0.0, 0.1, 0.3, 1.0, 3.0), (_chords, np.nan_to_num)) if has_angles and power == 1 else [(0.0, None)]
+        ):
             rows = [r**power for r in (test_rssi, rssi)]
             if scale:
-                rows = [np.hstack([r, scale * _chords(a)]) for r, a in zip(rows, (test_angle, angle), strict=True)]
+                rows = [np.hstack([r, scale * wrap(a)]) for r, a in zip(rows, (test_angle, angle), strict=True)]
             manhattan = pairwise_distances(*rows, metric="manhattan")
             distances = {"Euclidean": pairwise_distances(*rows), "Manhattan": manhattan}
             if not scale:

@@ -21,8 +21,18 @@ Prefix = Annotated[str, Meta(pattern=rf"\A{limits.ID_PATTERN}(/{limits.ID_PATTER
 File = Annotated[str, Meta(pattern=r"\A[^\x00]+\Z")]
 
 
+def _host_and_port(address: str) -> tuple[str, int]:
+    """No host if it is malformed, and port 0 if it has none."""
+    try:
+        parts = urlsplit(f"//{address}")
+        return (parts.hostname or "").encode("idna").decode() if parts.netloc == address else "", parts.port or 0
+    except ValueError:
+        return "", 0
+
+
 class Mqtt(Strict, frozen=True):
     url: str | None = None
+    fallback_urls: tuple[str, ...] = ()
     prefix: Prefix = "fpstream"
     embedded_port: Annotated[int, Meta(ge=1, le=65535)] = 1883
     username: str | None = None
@@ -32,11 +42,13 @@ class Mqtt(Strict, frozen=True):
     key_file: File | None = None
 
     def __post_init__(self) -> None:
-        if self.url is not None and "@" in self.url:
+        if any("@" in url for url in (self.url or "", *self.fallback_urls)):
             raise ValueError("url holds credentials. Give username and password_file instead")
-        if not self.endpoint[0]:
+        if not all(host for host, _ in self.addresses):
             raise ValueError('url must look like "mqtt://host:1883" or "mqtts://host:8883"')
-        if (self.ca_file or self.cert_file) and not self.endpoint[2]:
+        if any(not self.url or url.startswith("mqtts") != self.tls for url in self.fallback_urls):
+            raise ValueError("fallback_urls need a url with the same scheme. Make them all mqtt:// or all mqtts://")
+        if (self.ca_file or self.cert_file) and not self.tls:
             raise ValueError("certificates are given, but url is not mqtts://. Change url, or remove them")
         if self.key_file and not self.cert_file:
             raise ValueError("has key_file but no cert_file. Add cert_file")
@@ -44,13 +56,17 @@ class Mqtt(Strict, frozen=True):
             raise ValueError("has password_file but no username. Add username")
 
     @property
-    def endpoint(self) -> tuple[str, int, bool]:
-        """Host, port and whether to use TLS."""
+    def tls(self) -> bool:
+        return (self.url or "").startswith("mqtts")
+
+    @property
+    def addresses(self) -> list[tuple[str, int]]:
+        """Hosts and ports, in the order that they are tried."""
         if self.url is None:
-            return "127.0.0.1", self.embedded_port, False
-        parts = urlsplit(self.url)
-        known, tls = parts.scheme in ("mqtt", "mqtts") and parts.path in ("", "/"), parts.scheme == "mqtts"
-        return (parts.hostname or "") if known else "", parts.port or (8883 if tls else 1883), tls
+            return [("127.0.0.1", self.embedded_port)]
+        parts = (url.removesuffix("/").partition("://") for url in (self.url, *self.fallback_urls))
+        found = (_host_and_port(address if scheme in ("mqtt", "mqtts") else "") for scheme, _, address in parts)
+        return [(host, port or (8883 if self.tls else 1883)) for host, port in found]
 
 
 class Storage(Strict, frozen=True):
@@ -123,8 +139,7 @@ class Http(Strict, frozen=True):
 
     @property
     def address(self) -> tuple[str, int]:
-        parts = urlsplit(f"//{self.listen}")
-        return parts.hostname or "", parts.port or 0
+        return _host_and_port(self.listen or "")
 
 
 class Workers(Strict, frozen=True):

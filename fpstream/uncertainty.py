@@ -9,7 +9,8 @@ import math
 from fpstream.matching.likelihood import STRAY_DENSITY, STRENGTH_DB, T7_PEAK, UNLIKE_PRECISION, Model
 from fpstream.model.numeric import Index, Real, compiled
 from fpstream.model.records import COV, CRLB_M, FISHER, FLOOR_INDEX, MISFIT, OFFSET_DB, RSSI, SPREAD, X_M, Y_M
-from fpstream.radiomap.map import LEVELS_AT, MEAN, PATHS, SLOPE_X, SLOPE_Y, VARIANCE, WEIGHT
+from fpstream.radiomap.bearing import MIN_COSINE
+from fpstream.radiomap.map import IS_LINE, LEVELS_AT, MEAN, PATHS, SLOPE_X, SLOPE_Y, VARIANCE, WEIGHT
 
 CHI2_95 = 5.991
 SINGULAR = 1e-9  # det / trace² below which a Fisher matrix says nothing about one direction
@@ -56,20 +57,26 @@ def examine(
                     if path == 0 and kind < 2 and weight > 0.5:
                         residuals[k, kind] = error
                     if density > best:
-                        best, squared = density, error * error / variance
+                        best, squared = density, error * error / variance - 2 * math.log(weight + 1e-9)
                         sx, sy = float(row[SLOPE_X]), float(row[SLOPE_Y])
                     if kind == 0 and not math.isnan(used[k, RSSI]):
                         residuals[k, 2] = variance
                 if math.isnan(used[k, column]):
                     continue
                 if kind:
-                    out[n, MISFIT] += expected * min(squared, MAX_SQUARED)
+                    out[n, MISFIT] += expected * min(
+                        squared + 2 * math.log(expected + 1e-9), MAX_SQUARED
+                    )  # a rare path is a surprise too
                     features += expected
                 if not kind or best * T7_PEAK > (1 - expected) * STRAY_DENSITY:  # a stray angle tells nothing
-                    out[n, FISHER] += sx * sx / (model.noise[ap, kind] + own)
-                    out[n, FISHER + 1] += sx * sy / (model.noise[ap, kind] + own)
-                    out[n, FISHER + 2] += sy * sy / (model.noise[ap, kind] + own)
-        offset = priors[n, STRENGTH_DB]
+                    noise = model.noise[ap, kind]
+                    if kind and model.noise[ap, IS_LINE]:
+                        noise /= max(math.cos(math.radians(values[k, column])), MIN_COSINE) ** 2
+                    noise += own
+                    out[n, FISHER] += sx * sx / noise
+                    out[n, FISHER + 1] += sx * sy / noise
+                    out[n, FISHER + 2] += sy * sy / noise
+        of_angles, offset = out[n, MISFIT] / (features + 0.5), priors[n, STRENGTH_DB]
         for turn in range(4):
             pull, precision = priors[n, STRENGTH_DB] * UNLIKE_PRECISION, UNLIKE_PRECISION
             for k in range(start[n], start[n + 1]):
@@ -83,7 +90,7 @@ def examine(
                         features += 1
             offset = pull / precision
         out[n, OFFSET_DB] = offset
-        out[n, MISFIT] = (out[n, MISFIT] + 1) / features
+        out[n, MISFIT] = max((out[n, MISFIT] + 1) / features, of_angles)
 
 
 @compiled

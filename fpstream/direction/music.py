@@ -7,6 +7,8 @@ The source count is the MDL rule of Wax and Kailath (1985), in a form that needs
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from fpstream.model.numeric import Complex, Index, Real, compiled
 
 MAX_PATHS = 3
@@ -47,10 +49,10 @@ class Work(NamedTuple):
 def _covariance(iq: Real, gains: Complex, rows: Real, full: Complex) -> float:
     """Fill `full` from iq (M, snapshots, 2), scaled to unit trace. Returns the total power; NaN if unusable."""
     size, count = iq.shape[0], iq.shape[1]
-    total = 0.0
+    total = np.float64(0.0)
     for m in range(size):
         for n in range(count):
-            total += float(iq[m, n, 0]) ** 2 + float(iq[m, n, 1]) ** 2
+            total += np.float64(iq[m, n, 0]) ** 2 + np.float64(iq[m, n, 1]) ** 2
     if not 0.0 < total < math.inf:
         return math.nan
     scale = 1.0 / math.sqrt(total)

@@ -7,20 +7,23 @@ from fpstream.learning.advice import next_places
 from fpstream.learning.elements import with_angles
 from fpstream.learning.lag import lag_m
 from fpstream.learning.validation import HeldOut, validate
+from fpstream.matching.matcher import Matcher
 from fpstream.model.errors import MapError
-from fpstream.model.records import Survey
+from fpstream.model.records import COV, CRLB_M, Survey
 from fpstream.model.site import Site
 from fpstream.radiomap.assemble import assemble
 from fpstream.radiomap.map import Header, Quality, RadioMap
 from fpstream.radiomap.outlook import expected_error_m
 from fpstream.radiomap.places import Places, strays
+from fpstream.uncertainty import CHI2_95, mahalanobis2
 
 MIN_COMMON_PLACES = 10
 CLEARLY_WORSE = 1.5  # times the error at the same places, and by three standard errors
+MAX_CHECKED = 2000
 SUSPECT = 3.0  # times the other sessions' error
 
 
-def build_map(site: Site, survey: Survey, previous: Header | None = None) -> RadioMap:
+def build_map(site: Site, survey: Survey, previous: RadioMap | None = None) -> RadioMap:
     """Calibrate, complete and validate.
 
     `previous` is a map of the same site from part of this survey. If the new one is clearly worse at the same held-out
@@ -32,15 +35,15 @@ def build_map(site: Site, survey: Survey, previous: Header | None = None) -> Rad
     usable, phases = with_angles(site, survey.take(np.flatnonzero(credible)))
     radio_map, held = _validated(site, usable)
     suspects = _suspect_sessions(usable, held)
-    if previous and (factor := _worse_by(previous, usable, held)):
+    if previous and (factor := _worse_by(previous.header, usable, held)):
         cause = f"the rebuilt map is {factor:.1f} times worse at the same held-out places"
-        if suspects:
+        if suspects := _contradicting_sessions(previous, usable):
             cause += f". Check the coordinates of session {', '.join(map(repr, suspects))}, or remove it"
         usable = usable.take(np.flatnonzero(~np.isin(usable.sessions, suspects)))
-        if not suspects or len(usable) <= previous.samples:
+        if not suspects or len(usable) <= previous.header.samples:
             raise MapError(cause)
         radio_map, held = _validated(site, usable)
-        if _worse_by(previous, usable, held):
+        if _worse_by(previous.header, usable, held):
             raise MapError(cause)
     radio_map.validate()
     advice = next_places(site, radio_map, usable.xy, usable.floor, expected_error_m(radio_map))
@@ -84,3 +87,11 @@ def _suspect_sessions(survey: Survey, held: HeldOut | None) -> tuple[str, ...]:
     usual_m = max(float(np.quantile(held.error_m, 0.3)) * 1.4, Places.of(survey.xy, survey.floor).spacing_m / 8)
     limits = {name: max(SUSPECT * usual_m * (1 + 2 / size), 1.0) for name, size in sizes.items()}
     return tuple(name for name in medians if medians[name] > limits[name])
+
+
+def _contradicting_sessions(trusted: RadioMap, survey: Survey) -> tuple[str, ...]:
+    """Sessions that mostly lie outside the ellipses that a sound map gives them."""
+    rows = np.random.default_rng(0).permutation(len(survey))[:MAX_CHECKED]
+    table, sessions = Matcher(trusted)(survey.scans.take(rows)).table, np.array(survey.sessions)[rows]
+    outside = mahalanobis2(table[:, :COV] - survey.xy[rows], table[:, COV:CRLB_M]) > CHI2_95
+    return tuple(name for name in np.unique(sessions).tolist() if outside[sessions == name].mean() > 0.5)

@@ -17,6 +17,9 @@ from fpstream.radiomap.places import FOLDS, Places
 
 MIN_PLACES = 5
 ENOUGH_PLACES = 250  # no more folds are built once this many places are held out
+# A held-out place is further from the rest of the survey than a device is from the whole. In simulation, an ellipse
+# that holds this share of held-out errors holds 95% of real ones.
+HELD_OUT_COVERAGE = 0.935
 MAX_ROWS = 800
 MAX_TUNING_READINGS = 12_000  # bounds the time that one trial of the weights takes
 WEIGHTS = {
@@ -59,7 +62,10 @@ def validate(site: Site, survey: Survey, recipes: Recipes) -> tuple[Trust, HeldO
     trust = replace(trust, typical_misfit=max(float(np.median(table[:, MISFIT])), 0.5))
     for scale in np.geomspace(0.3, 12, 50).tolist():
         widen(table, replace(trust, cov_scale=scale), folds[0][0].header.lattice)
-        if held.by_place(1.0 * (uncertainty.mahalanobis2(error, cov) <= uncertainty.CHI2_95)).mean() >= 0.95:
+        if (
+            held.by_place(1.0 * (uncertainty.mahalanobis2(error, cov) <= uncertainty.CHI2_95)).mean()
+            >= HELD_OUT_COVERAGE
+        ):
             break
     sure = count / (count + 8)  # a few places say little about the tail
     trust = replace(trust, cov_scale=scale**sure * trust.cov_scale ** (1 - sure))

@@ -18,7 +18,7 @@ class Neighbours:
     def __init__(self, radio_map: RadioMap, method: Method, k: int, *, scaled: bool) -> None:
         cells, self._method, self._k = radio_map.cells, method, 1 if method == "nn" else k
         self._silent_dbm = radio_map.header.weakest_dbm - BELOW_WEAKEST_DB
-        self._weights = 1 / cells.noise if scaled else np.ones_like(cells.noise)
+        self._weights = 1 / cells.noise[:, :2] if scaled else np.ones((len(cells.noise), 2))
         allowed = cells.support > 0.2 if cells.support.any() else np.isfinite(cells.log_prior)
         self._points = np.argwhere(allowed)
         number = np.full(allowed.shape, -1)

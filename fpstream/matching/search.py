@@ -4,7 +4,7 @@ import math
 
 from fpstream.matching.likelihood import BOX, LEVEL, MASS, SCORE, SIZE, Model, X, Y, _score
 from fpstream.model.numeric import Index, Real, compiled
-from fpstream.model.records import AOA, FLOOR_INDEX, RSSI, SPREAD, X_M, Y_M
+from fpstream.model.records import AMBIGUOUS, AOA, FLOOR_INDEX, RSSI, SPREAD, X_M, Y_M
 
 MAX_ROOTS = 4096
 MAX_LEAVES = MAX_ROOTS + 1024
@@ -12,6 +12,7 @@ MAX_ROUNDS = 12
 GUIDES = 2  # the search covers the windows of this many of the strongest APs
 SPLIT_SHARE = 0.15  # a leaf is split if it holds more of the probability than this,
 SPLIT_VARIANCE = 0.03  # or if its own size makes up more of the posterior's variance than this
+HOLLOW = 0.03  # of the probability within half a standard distance of the mean, where a Gaussian has 0.22
 MIN_LEAF_M = 0.02
 NEGLIGIBLE = 25.0  # nats below the best leaf
 
@@ -86,20 +87,31 @@ def _weigh(leaves: Real, count: int, fresh: int, reference: float) -> tuple[int,
 
 @compiled
 def _summarise(leaves: Real, total: float, log_prior: Real, cell_m: float, out: Real, floor_chance: Real) -> None:
-    """Write the geometric median, which has the least expected error and never falls between two look-alike
-    places, and the second moments about it."""
+    """Write the geometric median, which has the least expected error, and the second moments about it.
+
+    Where the posterior is hollow, as between look-alike places, the median is taken about its highest peak alone.
+    """
     best = floor = 0
+    mean_x = mean_y = squares = core = 0.0
     for leaf in range(len(leaves)):
         leaves[leaf, MASS] /= total
         floor_chance[int(leaves[leaf, LEVEL])] += leaves[leaf, MASS]
         if leaves[leaf, MASS] > leaves[best, MASS]:
             best = leaf
+        x, y = leaves[leaf, X], leaves[leaf, Y]
+        mean_x, mean_y = mean_x + leaves[leaf, MASS] * x, mean_y + leaves[leaf, MASS] * y
+        squares += leaves[leaf, MASS] * (x * x + y * y)
+    variance = squares - mean_x * mean_x - mean_y * mean_y
+    for leaf in range(len(leaves)):
+        dx, dy, size = leaves[leaf, X] - mean_x, leaves[leaf, Y] - mean_y, leaves[leaf, SIZE]
+        core += leaves[leaf, MASS] * (dx * dx + dy * dy < 0.25 * variance + size * size)
+    out[AMBIGUOUS], reach = core < HOLLOW, variance if core < HOLLOW else math.inf
     x, y = leaves[best, X], leaves[best, Y]
     for _ in range(12):
-        sx = sy = weights = 0.0
+        sx, sy, weights = 0.0, 0.0, 1e-300
         for leaf in range(len(leaves)):
-            if leaves[leaf, MASS] > 1e-4:
-                dx, dy, size = leaves[leaf, X] - x, leaves[leaf, Y] - y, leaves[leaf, SIZE]
+            dx, dy, size = leaves[leaf, X] - x, leaves[leaf, Y] - y, leaves[leaf, SIZE]
+            if leaves[leaf, MASS] > 1e-4 and dx * dx + dy * dy < reach:
                 weight = leaves[leaf, MASS] / math.sqrt(dx * dx + dy * dy + size * size)
                 sx += weight * dx
                 sy += weight * dy
@@ -110,7 +122,7 @@ def _summarise(leaves: Real, total: float, log_prior: Real, cell_m: float, out: 
     for level in range(len(floor_chance)):
         if floor_chance[level] > floor_chance[floor]:
             floor = level
-    if not log_prior[floor, int(x), int(y)] > -math.inf:  # the median of a ring lies in its hole
+    if not log_prior[floor, int(x), int(y)] > -math.inf:  # as across the inner corner of an L
         gap = math.inf
         for leaf in range(len(leaves)):
             distance = abs(leaves[leaf, X] - x) + abs(leaves[leaf, Y] - y)

@@ -94,7 +94,8 @@ class Survey:
 X_M, Y_M, COV, CRLB_M = 0, 1, 2, 5  # NaN where there is no estimate, and where the Fisher matrix is singular
 SPREAD, FISHER = 6, 9  # the posterior's own covariance, which COV is calibrated from; and the Fisher matrix
 MISFIT, OFFSET_DB, FLOOR_INDEX = 12, 13, 14  # the mean squared misfit of its features; the device's RSSI offset
-ESTIMATE_COLUMNS = 15
+AMBIGUOUS = 15  # 1 if the posterior has separate peaks
+ESTIMATE_COLUMNS = 16
 
 
 class Estimates(NamedTuple):

@@ -15,7 +15,7 @@ from fpstream.physics.antenna import line_axis
 from fpstream.physics.geometry import Pose, wrap_deg
 from fpstream.radiomap import angles, levels
 from fpstream.radiomap.lattice import Lattice, Window, choose_lattice
-from fpstream.radiomap.map import LEVELS_AT, NO_WINDOW, PATH_FIELDS, PATHS, ApFit, Cells, Header, RadioMap
+from fpstream.radiomap.map import IS_LINE, LEVELS_AT, NO_WINDOW, PATH_FIELDS, PATHS, ApFit, Cells, Header, RadioMap
 from fpstream.radiomap.pathloss import PathLoss
 from fpstream.radiomap.places import Places
 from fpstream.radiomap.recipe import Recipe, Residuals, choose_recipe
@@ -67,7 +67,8 @@ def assemble(site: Site, survey: Survey, recipes: Recipes | None = None) -> tupl
     on_floor = [(lattice.whole(n), np.flatnonzero(places.floor == floor)) for n, floor in enumerate(lattice.floors)]
     surveyed = np.array([levels.evidence(lattice, whole, places, here) for whole, here in on_floor])
     index = np.tile(NO_WINDOW, (len(lattice.floors), len(site.aps), 1))
-    noise, tables = np.ones((len(site.aps), 3)), []
+    noise, tables = np.ones((len(site.aps), 4)), []
+    noise[:, IS_LINE] = [line_axis(ap.array) is not None for ap in site.aps]
     for kind, recipe in zip(by_kind, recipes, strict=True):
         blocks, filled = [], 0
         for layer, grid in zip(kind, recipe.complete([layer.residuals.sheet for layer in kind]), strict=True):

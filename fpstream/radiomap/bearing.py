@@ -12,6 +12,7 @@ from fpstream.radiomap.recipe import shrunk_variance
 UNSURVEYED_DEG = 3.0  # the spread of a direct angle before any survey: mounting and element errors
 BIAS_DEG = 3.0  # the prior spread of each bias term
 AGREE_DEG = 6.0  # the width within which angles vote for one pose
+MIN_COSINE = 0.3  # a line array's errors stop growing this close to end-fire
 VOTERS = 200
 MIN_PLACES = 6  # to overrule a configured pose, or to find one
 MIN_DIRECT_SHARE = 0.3
@@ -47,7 +48,7 @@ class Bearing(NamedTuple):
         """A line array measures a sine, so its errors grow toward end-fire."""
         if self.pose.axis is None:
             return np.ones_like(angle_deg)
-        return 1 / np.maximum(np.cos(np.radians(angle_deg)), 0.3)
+        return 1 / np.maximum(np.cos(np.radians(angle_deg)), MIN_COSINE)
 
     def split(self, xy: Real, angle_deg: Real) -> tuple[Real, Mask]:
         """The residuals, as they would be at broadside, and which of them are the direct path's."""

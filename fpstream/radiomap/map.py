@@ -21,6 +21,7 @@ LOG_HEARD, LOG_SILENT = 4, 5  # an RSSI cell has these in place of WEIGHT
 LEVEL_FIELDS, PATH_FIELDS = 6, 5
 PATHS = 3  # an angle cell holds the direct path, then two steady echoes
 LEVELS_AT, ANGLES_AT = 4, 5  # after i, j, ni, nj in `windows`: first rows of RSSI, aoa and elevation; -1 for none
+IS_LINE = 3
 NO_WINDOW = (0, 0, 0, 0, -1, -1, -1)
 
 
@@ -30,7 +31,7 @@ class Cells(NamedTuple):
     windows: Index  # (floors, APs, 7)
     levels: Real  # (cells, LEVEL_FIELDS) float32
     angles: Real  # (cells, PATHS, PATH_FIELDS) float32
-    noise: Real  # (APs, 3) the variance of repeated RSSI, aoa and elevation at one place
+    noise: Real  # (APs, 4) the variance of repeated RSSI, aoa and elevation at one place; then 1 for a line array
     log_prior: Real  # (floors, nx, ny) float32; -inf where nobody can be
     support: Real  # (floors, nx, ny) float32, 0 to 1: how well the survey covers the cell
 
@@ -99,7 +100,7 @@ class RadioMap:
         order = [old.get(ap, -1) for ap in ap_ids]
         blank = np.tile(NO_WINDOW, (len(self.cells.windows), 1, 1))
         windows = np.ascontiguousarray(np.concatenate([self.cells.windows, blank], axis=1)[:, order])
-        cells = self.cells._replace(windows=windows, noise=np.vstack([self.cells.noise, np.ones(3)])[order])
+        cells = self.cells._replace(windows=windows, noise=np.vstack([self.cells.noise, np.ones(4)])[order])
         fits = (*self.header.fits, ApFit())
         return RadioMap(self.header, cells).with_header(ap_ids=tuple(ap_ids), fits=tuple(fits[n] for n in order))
 
@@ -119,7 +120,7 @@ class RadioMap:
         cells, lattice = self.cells, self.header.lattice
         windows, aps = cells.windows, len(self.header.ap_ids)
         shapes = [array.shape for array in cells]
-        tails = [(len(cells.levels), LEVEL_FIELDS), (len(cells.angles), PATHS, PATH_FIELDS), (aps, 3)]
+        tails = [(len(cells.levels), LEVEL_FIELDS), (len(cells.angles), PATHS, PATH_FIELDS), (aps, 4)]
         if (
             shapes != [(len(lattice.floors), aps, 7), *tails, lattice.shape, lattice.shape]
             or len(self.header.fits) != aps

@@ -7,6 +7,7 @@ import secrets
 import socket
 import ssl
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
 
@@ -36,7 +37,7 @@ class Login(NamedTuple):
     def of(cls, settings: Mqtt) -> "Login":
         """Reads the secrets. TLS always verifies the broker's certificate and name."""
         password, tls = read_secret(settings.password_file, "FPSTREAM_MQTT_PASSWORD", "mqtt-password"), None
-        if settings.endpoint[2]:
+        if settings.tls:
             key = f"ca_file {settings.ca_file}"
             try:
                 tls = ssl.create_default_context(cafile=settings.ca_file)
@@ -48,8 +49,7 @@ class Login(NamedTuple):
         return cls(settings, password, tls)
 
     def __repr__(self) -> str:
-        host, port, _ = self.settings.endpoint
-        return f"{host}:{port}"
+        return "Login(…)"  # never the password
 
 
 class _BehindError(Exception):
@@ -69,6 +69,7 @@ class Link:
         self.connections = self.backlogs = self._received = 0
         self._client: aiomqtt.Client | None = None
         self._log = Sparing()
+        self._addresses = deque(login.settings.addresses)
 
     @property
     def connected(self) -> bool:
@@ -108,7 +109,8 @@ class Link:
                 self._log.warn("behind", "overloaded: reconnecting to drop the broker's backlog of readings")
                 continue
             except (aiomqtt.MqttError, OSError, FpstreamError) as error:
-                self.error = f"broker {self._login}: {error}"
+                self.error = "broker {}:{}: {}".format(*self._addresses[0], error)
+                self._addresses.rotate(-1)
                 self._log.warn(self.error, "no connection to the broker", link=self._name, cause=self.error)
                 self.on_change()
             delay_s = BACKOFF_S[0] if time.monotonic() - started_s > 10 else min(2 * delay_s, BACKOFF_S[1])
@@ -125,7 +127,7 @@ class Link:
                 if getattr(code, "is_failure", False):
                     raise FpstreamError(f"the subscription to {topic} was refused. Allow it in the broker's ACL")
             if self.error:
-                log.info("connected", link=self._name, broker=repr(self._login))
+                log.info("connected", link=self._name, broker="{}:{}".format(*self._addresses[0]))
             self._client, self.error, self.connections = client, None, self.connections + 1
             self.on_change()
             await _first_to_end(self._probe(client), self._until_closed(client))
@@ -158,7 +160,7 @@ class Link:
             (socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BUFFER_BYTES),
         ]
         client = aiomqtt.Client(
-            *settings.endpoint[:2],
+            *self._addresses[0],
             username=settings.username,
             password=self._login.password,
             identifier=self._name,
@@ -237,7 +239,10 @@ async def connected(settings: Mqtt, filters: list[tuple[str, int]], on_message: 
     link.on_change = changed.set
     task = asyncio.create_task(link.run())
     try:
-        await changed.wait()
+        for _ in settings.addresses:
+            if link.error:
+                await changed.wait()
+                changed.clear()
         if link.error:
             raise FpstreamError(f"{link.error}. Is {'the broker' if settings.url else 'the daemon'} running?")
         yield link

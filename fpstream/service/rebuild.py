@@ -41,7 +41,7 @@ def rebuild(job: Job) -> int:
         # A map may get worse when samples are removed or the site changes: the operator asked for that.
         if kept and (kept[0].removals, kept[0].site) == (counts.removals, key):
             with contextlib.suppress(MapError):
-                previous = RadioMap.from_bytes(maps.read(database.folder, kept[0].version)).header
+                previous = RadioMap.from_bytes(maps.read(database.folder, kept[0].version))
         entry, data = maps.Version(0, time.time(), 0, counts.revision, counts.removals, key, None, ""), b""
         if can_map(site, survey):
             radio_map = build_map(site, survey, previous)

@@ -6,8 +6,8 @@ import zlib
 from pathlib import Path
 from typing import BinaryIO
 
-import charset_normalizer
 import msgspec
+from bs4.dammit import UnicodeDammit
 from msgspec.structs import replace
 
 from fpstream.config import Config, parse_config
@@ -24,10 +24,10 @@ def read_text(path: Path, limit_bytes: int, error: type[FpstreamError]) -> str:
         raise error(f"{path}: cannot be read: {getattr(cause, 'strerror', None) or cause}.") from None
     if len(data) > limit_bytes:
         raise error(f"{path}: larger than the limit of {limit_bytes >> 20} MiB. Split it.")
-    text = charset_normalizer.from_bytes(data, threshold=1.0, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
     if text is None or data.startswith(b"PK\x03\x04"):
         raise error(f"{path}: not a text file. Save it as UTF-8 text, or as CSV from a spreadsheet.")
-    return str(text).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def load_config(path: Path) -> Config:

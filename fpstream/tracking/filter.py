@@ -7,16 +7,17 @@ kept out of the filters' own covariance and added back on output, fading as the 
 import math
 
 from fpstream.model.numeric import Index, Real, compiled
-from fpstream.model.records import COV, CRLB_M, OFFSET_DB, X_M, Y_M
+from fpstream.model.records import AMBIGUOUS, COV, CRLB_M, OFFSET_DB, X_M, Y_M
 
 SPEEDS_M_S = (0.03, 0.6, 2.0)  # each model's typical speed along one axis
 MODELS = len(SPEEDS_M_S)
 COURSE_S = 5.0  # how long a velocity lasts
 SWITCH_S = 20.0  # how long a kind of motion lasts
+TYPICAL = 0.8  # of a fix's covariance: the rest allows for rare large errors, which the gate takes out
 GATE = 16.0  # squared Mahalanobis distance past which a fix is an outlier, or a jump
-MAX_GAP_S = 10.0  # a longer silence starts the track anew
+MAX_GAP_S = 6.0  # a longer silence starts the track anew
 COAST_S = 1.5  # after a longer one, a surprising fix is a jump at once
-STEADY_M = 2.0  # how far a device moves before its steady error is a new one
+STEADY_M = 0.5  # how far a device moves before its steady error is a new one
 FLOOR_S = 60.0  # how long a floor lasts
 FLOOR_SURE = 0.9  # the belief that a change of floor takes
 
@@ -60,12 +61,12 @@ def _predict(track: Real, notes: Real, dt: float) -> None:
 
 
 @compiled
-def _correct(track: Real, notes: Real, fix: Real, noise: float, gain: Real) -> float:
+def _correct(track: Real, notes: Real, fix: Real, noises: Real, gain: Real) -> float:
     """Take in the fix unless every model rejects it. Returns the share of it that the position took, or -1."""
     nearest, total, taken = math.inf, 1e-300, 0.0
     for apply in range(2):
         for m in range(MODELS):
-            own = track[m]
+            own, noise = track[m], noises[m]
             xx, xy, yy = (
                 own[0, 0] + noise * fix[COV],
                 own[0, 1] + noise * fix[COV + 1],
@@ -152,11 +153,18 @@ def update(
                 out[n, column] = math.nan
             continue
         dt = max(time_s - notes[TIME], 0.0)
-        fresh, taken = slots[n] == 0 or notes[COUNT] == 0 or dt > MAX_GAP_S, -1.0
+        fresh, taken, lasting = slots[n] == 0 or notes[COUNT] == 0 or dt > MAX_GAP_S, -1.0, 1.0
         _follow_floor(beliefs[slots[n]], notes, chances[n], dt, fresh)
+        # Averaging over look-alike places would end between them. Only a track that knows better outlasts such a fix.
+        doubts = track[MODELS, 0, 0] + track[MODELS, 1, 1] > 0.1 * (fix[COV] + fix[COV + 2])
+        fresh = fresh or (fix[AMBIGUOUS] > 0 and doubts)
         if not fresh:
             _predict(track, notes, dt)
-            taken = _correct(track, notes, fix, (1 - steady / 2) / novelty, tracks[0, 0])
+            noises, lasting = tracks[0, 1, 0], 0.0  # nobody's track serves as scratch space
+            for m in range(MODELS):
+                lasts = math.exp(-SPEEDS_M_S[m] * dt / STEADY_M) if m else 1.0
+                noises[m], lasting = TYPICAL * (1 - steady * lasts) / novelty, lasting + notes[WEIGHTS + m] * lasts
+            taken = _correct(track, notes, fix, noises, tracks[0, 0])
             notes[MISSES] = notes[MISSES] + novelty if taken < 0 else 0.0
             fresh = taken < 0 and (notes[MISSES] > 1.5 or dt > COAST_S or notes[COUNT] < 2)
         if slots[n] == 0 or notes[COUNT] == 0:
@@ -175,18 +183,18 @@ def update(
         _blend(track, notes)
         blend, doubt = track[MODELS], 0.25 if taken < 0 else 0.0  # a rejected fix may yet be a jump
         if taken >= 0:
-            speed2 = blend[2, STATE] * blend[2, STATE] + blend[3, STATE] * blend[3, STATE] - blend[2, 2] - blend[3, 3]
-            shared = notes[SHARED] * math.exp(-math.sqrt(max(speed2, 0.0)) * dt / STEADY_M)
+            shared = notes[SHARED] * lasting
             notes[KEPT] = (1 - taken) * ((1 - taken) * notes[KEPT] + 2 * taken * shared) + taken * taken
             notes[SHARED] = (1 - taken) * shared + taken
             for k in range(3):
                 notes[USUAL + k] += taken * (fix[COV + k] - notes[USUAL + k])
         for k in range(3):
             a, b = k // 2, (k + 1) // 2
-            out[n, COV + k] = blend[a, b] + (0.0 if fresh else steady * notes[KEPT] * notes[USUAL + k])
-            out[n, COV + k] += doubt * (fix[a] - blend[a, STATE]) * (fix[b] - blend[b, STATE])
-            if a == b:  # no filter removes a lag, but a still device has none
-                out[n, COV + k] += lag_m * lag_m * min(1.5 * (1 - notes[WEIGHTS]), 1.0)
+            out[n, COV + k] = blend[a, b] + (
+                0.0 if fresh else TYPICAL * steady * lasting * notes[KEPT] * notes[USUAL + k]
+            )
+            out[n, COV + k] += doubt * ((fix[a] - blend[a, STATE]) * (fix[b] - blend[b, STATE]) + 8 * fix[COV + k])
+            out[n, COV + k] += lag_m * lag_m * (a == b)  # no filter removes a lag
         out[n, X_M], out[n, Y_M], out[n, VX], out[n, VY] = (
             blend[0, STATE],
             blend[1, STATE],

@@ -1,0 +1,32 @@
+import os
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from fpsim import hall
+from rig import Rig, needs
+
+pytest_plugins = ["fpsim.testing"]
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def surveyed_hall():
+    return Rig.surveyed(hall(3))
+
+
+@pytest.fixture
+def rig(surveyed_hall):
+    """The surveyed hall, with a fresh pipeline and ten walking devices."""
+    return surveyed_hall.fresh()
+
+
+def pytest_runtest_setup(item):
+    if hasattr(item, "callspec") and item.callspec.params.get("fpstream_broker") == "mosquitto":
+        needs("mosquitto")

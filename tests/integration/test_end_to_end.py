@@ -1,0 +1,223 @@
+import asyncio
+import json
+import re
+import signal
+import statistics
+import sys
+
+import msgpack
+import numpy as np
+
+from rig import ROOT
+from support import command, configured, on
+
+FIELDS = {
+    "device",
+    "t",
+    "x",
+    "y",
+    "floor",
+    "crlb_m",
+    "cov",
+    "r95_m",
+    "aps",
+    "map",
+    "method",
+    "vx",
+    "vy",
+    "raw",
+    "zones",
+}
+
+
+def mean_error(fixes):
+    return statistics.fmean(fix["error_m"] for fix in fixes)
+
+
+@on("embedded", "mosquitto")
+async def test_a_survey_improves_the_fixes_while_they_flow_and_a_restart_serves_its_map(fpstream_site):
+    site = fpstream_site
+    before = await site.walk(1)
+    assert set(before[0]) == FIELDS | {"true", "error_m"}
+    assert {fix["map"] for fix in before} == {0}
+
+    surveying, during = asyncio.create_task(site.survey(120)), []
+    while not surveying.done():
+        during.append(await site.walk(0.5))
+    await surveying
+    after = await site.walk(1, batch=10)
+    assert all(during)
+    assert (site.status["samples"], site.status["map_samples"]) == (360, 360)
+    assert mean_error(after) < min(0.3, mean_error(before))
+
+    version = site.status["map"]
+    assert await asyncio.to_thread(site.daemon.stop) == 0
+    if site.broker:
+        await site.until(lambda: site.status == {"state": "offline"})
+    await site.start()
+    assert (site.status["map"], site.status["map_samples"]) == (version, 360)
+    assert {fix["map"] for fix in await site.walk(0.5)} == {version}
+    assert {line["level"] for line in site.daemon.logs()} == {"info"}
+
+
+@configured('[matching]\nmethod = "doa-lf"\n[grouping]\nwindow_s = 0\n[output]\nencoding = "msgpack"')
+async def test_the_published_pipeline_gives_a_fix_on_every_message(fpstream_site):
+    site = fpstream_site
+    await site.survey(120, repeats=1)
+    site.world.speed_m_s[:] = 0
+    await site.walk(0.4)
+    await asyncio.sleep(0.3)
+    site.fixes.clear()
+    for topic, payload in (messages := site.world.messages()):
+        site.publish(topic, payload)
+    await site.until(lambda: len(site.fixes) == len(messages))
+    assert {fix["method"] for fix in site.fixes} == {"doa-lf"}
+    assert mean_error(site.fixes) < 2
+
+
+@on("mosquitto")
+@configured('[output]\nbatch = true\n[[zone]]\nid = "all"\npolygon = [[-50, -50], [80, -50], [80, 80], [-50, 80]]')
+async def test_batches_of_1000_devices_give_one_whole_fix_each_on_the_batched_topic(fpstream_site):
+    site, topics = fpstream_site, set()
+    site.world = type(site.world)(site.world.scene, 1000)
+    receive, site.receive = (
+        site.receive,
+        lambda topic, payload: (topics.add(topic.split("/")[1]), receive(topic, payload)),
+    )
+    site.transmit(batch=1000)
+    await site.until(lambda: len(site.fixes) >= 1000 and len(site.events) > 900)
+    assert len({fix["device"] for fix in site.fixes}) == len(site.fixes) == 1000
+    assert statistics.fmean(len(fix["aps"]) for fix in site.fixes) > 5.5
+    assert "fix" not in topics
+
+
+@on("mosquitto")
+async def test_samples_and_marks_are_acknowledged_as_the_protocol_says(fpstream_site):
+    site = fpstream_site
+    sample = {"id": "s1", "x": 1, "y": 2, "readings": {"ap1": {"rssi": -60}, "ap2": {"aoa": 3}}}
+
+    async def answer(topic, body, name):
+        site.acks.clear()
+        site.publish(f"survey/{topic}", body, 1)
+        while name not in site.acks:
+            await site.walk(0.1)
+        return site.acks[name]["ok"], site.acks[name]["retry"]
+
+    assert await answer("sample", json.dumps(sample).encode(), "s1") == (True, False)
+    assert await answer("sample", sample, "s1") == (True, False)
+    assert await answer("sample", sample | {"x": 5}, "s1") == (False, False)
+    assert await answer("sample", sample | {"id": "s2", "x": 5000}, "s2") == (False, False)
+    assert await answer("sample", b"\xc1", None) == (False, False)
+    await site.until(lambda: site.status["samples"] == 1)
+
+    mark = {"id": "m1", "device": "tag1", "x": 3, "y": 4, "seconds": 0.6, "session": "walk"}
+    assert await answer("mark", mark, "m1") == (True, False)
+    taken = site.acks["m1"]["samples"]
+    assert await answer("mark", mark, "m1") == (True, False)
+    assert await answer("mark", mark | {"x": 9}, "m1") == (False, False)
+    assert await answer("mark", mark | {"id": "m2", "device": "nobody"}, "m2") == (False, True)
+    assert 3 <= taken == site.status["samples"] - 1
+
+    rows = (await command("survey", "export", "--config", site.config_file)).splitlines()
+    assert len(rows) == 2 + taken
+    assert rows[-1].startswith(f"m1.{taken},walk,3.0,4.0,0,")
+    assert "aoa:ap1" in rows[0]
+
+
+async def test_commands_change_the_survey_and_the_map_of_a_running_daemon(fpstream_site, tmp_path):
+    site, config = fpstream_site, ("--config", fpstream_site.config_file)
+    (tmp_path / "extra.csv").write_text("x,y,rssi:ap1\n1,2,-55\n5,6,-65\n")
+    await command("survey", "import", tmp_path / "extra.csv", *config)
+    await site.until(lambda: site.status["map_samples"] == 2)
+    await command("survey", "remove", "extra", *config)
+    await site.until(lambda: (site.status["map"], site.status["map_samples"]) == (2, 0))
+    await command("map", "rollback", 1, *config)
+    await site.until(lambda: (site.status["map"], site.status["map_samples"]) == (3, 2))
+    await command("backup", tmp_path / "copy", *config)
+    assert {fix["map"] for fix in await site.walk(1.5)} == {3}
+
+
+@on("mosquitto")
+async def test_a_program_that_knows_only_the_protocol_can_survey_and_get_fixes(fpstream_site):
+    port, script = str(fpstream_site.port), ROOT / "tests/integration/outsider.py"
+    process = await asyncio.create_subprocess_exec(sys.executable, "-I", script, port, stdout=asyncio.subprocess.PIPE)
+    fix = json.loads((await asyncio.wait_for(process.communicate(), 60))[0])
+    assert fix["map"] > 0
+    assert np.hypot(fix["x"] - 11.3, fix["y"] - 7.7) < 0.2
+
+
+async def test_the_example_publisher_and_subscriber_work(fpstream_site):
+    async def example(name, *arguments):
+        line = sys.executable, ROOT / "examples" / name, fpstream_site.port, *arguments
+        return await asyncio.create_subprocess_exec(*map(str, line), stdout=asyncio.subprocess.PIPE)
+
+    fpstream_site.write_config("[grouping]\nwindow_s = 0\nmax_age_s = 30\n[tracking]\nenabled = false")
+    fpstream_site.daemon.send(signal.SIGHUP)
+    await fpstream_site.until(lambda: [line["event"] for line in fpstream_site.daemon.logs()].count("ready") == 2)
+    subscriber = await example("subscriber.py")
+    try:
+        async with asyncio.timeout(30):
+            await subscriber.stdout.readline()
+            for ap, angle_deg in (("ap1", -18.7), ("ap2", 31.3), ("ap5", 44.6)):
+                assert await (await example("ap_publisher.py", ap, angle_deg)).wait() == 0
+                device, x, y, *_ = (await subscriber.stdout.readline()).split()
+    finally:
+        subscriber.kill()
+        await subscriber.wait()
+    assert (device, np.hypot(float(x) - 10, float(y) - 5) < 0.4) == (b"cart-7", True)
+
+
+async def test_the_operators_commands_record_replay_watch_mark_and_diagnose(fpstream_site, tmp_path):
+    site, config, recording = fpstream_site, ("--config", fpstream_site.config_file), tmp_path / "day.msgpack"
+    walking = asyncio.create_task(site.walk(600, 5))
+    try:
+        _, watched = await asyncio.gather(
+            command("record", recording, "--seconds", 1.5, *config), command("watch", "--seconds", 1, *config)
+        )
+        marked = await command("survey", "mark", "tag1", "--seconds", 0.5, *config, typed=b"\n4 5\nq\n")
+        assert "No problems found" in await command("doctor", *config)
+    finally:
+        walking.cancel()
+    assert {line.split("\t")[0] for line in watched.splitlines() if line} == set(site.world.devices)
+    assert len(re.findall(r"Stored \d+ samples", marked)) == 2
+
+    first, second = await asyncio.gather(*(command("replay", recording, "--map", 0, *config) for _ in range(2)))
+    replayed = [json.loads(line) for line in first.splitlines()]
+    assert first == second
+    assert len(replayed) >= 12
+    gaps = [
+        min(np.hypot(fix["raw"]["x"] - live["raw"]["x"], fix["raw"]["y"] - live["raw"]["y"]) for live in site.fixes)
+        for fix in replayed
+    ]
+    assert np.median(gaps) < 0.05
+    assert recording.stat().st_mode & 0o077 == 0
+
+
+@on("mosquitto")
+async def test_simulate_surveys_and_walks_the_site_of_a_config(fpstream_site):
+    await command(
+        "simulate", "--config", fpstream_site.config_file, "--survey-points", 6, "--seconds", 1, "--devices", 2
+    )
+    assert fpstream_site.status["map_samples"] == 18
+    assert {fix["device"] for fix in fpstream_site.fixes} == {"tag1", "tag2"}
+
+
+async def test_the_demo_shows_fixes_and_how_to_watch_them():
+    shown = await command("demo", "--seconds", 1)
+    assert re.search(r"mosquitto_sub -h 127.0.0.1 -p \d+", shown)
+    assert float(re.search(r"fixes: ([\d.]+) m", shown)[1]) < 2
+
+
+@on("mosquitto")
+@configured("[espresense]\n[silabs]\n[grouping]\nwindow_s = 0")
+async def test_other_makers_readings_give_fixes(fpstream_site):
+    site = fpstream_site
+    site.client.publish("espresense/devices/irk:12ab/ap1", json.dumps({"rssi": -61.5, "distance": 3}))
+    site.client.publish("silabs/aoa/angle/ap2/ble-pd-01", json.dumps({"azimuth": 10, "elevation": 20, "sequence": 1}))
+    site.publish("obs/ap3/plain", msgpack.packb({"rssi": -70}))
+    await site.until(lambda: len(site.fixes) == 3)
+    assert {fix["device"]: fix["aps"] for fix in site.fixes} == {
+        "irk:12ab": ["ap1"],
+        "ble-pd-01": ["ap2"],
+        "plain": ["ap3"],
+    }

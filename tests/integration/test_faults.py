@@ -1,0 +1,130 @@
+import asyncio
+import json
+import os
+import resource
+import signal
+
+from benchmarks.kills import kill_repeatedly
+from support import children_of, command, fixes_resume, http, is_running, metrics, on, prepared
+
+
+@on("mosquitto")
+async def test_fixes_resume_when_a_broker_that_was_down_killed_or_stalled_returns(tmp_path, fpstream_broker):
+    broker = fpstream_broker
+    broker.stop()
+    async with prepared(tmp_path, '[home_assistant]\ndevices = ["tag1"]', broker=broker) as site:
+        discovered = []
+        site.filters.append("homeassistant/#")
+        site.client.message_callback_add(
+            "homeassistant/#", lambda _, __, message: discovered.append(json.loads(message.payload))
+        )
+        site.daemon.start()
+        await site.until(lambda: any(line["event"] == "ready" for line in site.daemon.logs()), 90)
+        assert (await http(f"{site.url}/healthz"))[0] == 503
+        for _ in range(2):  # the second time, it comes back with nothing persisted
+            site.status, discovered[:] = {}, []
+            broker.start()
+            assert await fixes_resume(site)
+            await site.until(lambda: site.status.get("state") == "online" and discovered)
+            assert (await http(f"{site.url}/healthz"))[0] == 200
+            broker.stop(signal.SIGKILL)
+        broker.start()
+        assert await fixes_resume(site)
+        broker.send(signal.SIGSTOP)
+        await site.until(lambda: "stopped answering" in site.daemon.log_file.read_text())
+        broker.send(signal.SIGCONT)
+        assert await fixes_resume(site)
+        await asyncio.sleep(1)
+        assert site.status["state"] == "online"
+        site.daemon.stop(signal.SIGKILL)
+        await site.until(lambda: site.status == {"state": "offline"})
+
+
+async def test_every_acknowledged_sample_survives_sigkill(tmp_path):
+    assert await kill_repeatedly(tmp_path, 3) > 0
+
+
+async def test_a_crashed_rebuild_is_retried_and_no_child_outlives_the_daemon(fpstream_site):
+    site, pid = fpstream_site, fpstream_site.daemon.process.pid
+
+    def worker():
+        return [child for child, line in children_of(pid).items() if "rebuild" in line]
+
+    await site.send(site.world.survey(site.world.grid_points(6)))
+    await site.until(worker)
+    os.kill(worker()[0], signal.SIGKILL)
+    await site.until(lambda: "died of signal 9" in (site.status["map_error"] or ""))
+    assert await site.walk(0.3)
+    await site.until(lambda: (site.status["map_samples"], site.status["map_error"]) == (18, None))
+
+    await site.send(site.world.survey(site.world.grid_points(300), 1))
+    await site.until(worker)
+    children = children_of(pid)
+    site.daemon.stop(signal.SIGKILL)
+    assert len(children) == 2
+    await site.until(lambda: not any(map(is_running, children)), 5)
+
+
+async def test_a_full_disk_gives_a_negative_acknowledgement_while_fixes_go_on(fpstream_site):
+    site, pid = fpstream_site, fpstream_site.daemon.process.pid
+    first, second = (site.world.survey(site.world.random_points(1), 1) for _ in range(2))
+    await site.send(first)
+    resource.prlimit(
+        pid, resource.RLIMIT_FSIZE, (20_000, resource.RLIM_INFINITY)
+    )  # as a full disk does, it fails writes
+    site.publish("survey/sample", second[0], 1)
+    await site.until(lambda: second[0]["id"] in site.acks and site.status["store_error"])
+    assert (site.acks[second[0]["id"]]["ok"], site.acks[second[0]["id"]]["retry"]) == (False, True)
+    assert await site.walk(0.3)
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    assert (await site.send(second))[0]["ok"]
+    await site.until(lambda: (site.status["samples"], site.status["store_error"]) == (2, None))
+
+
+async def test_a_damaged_map_is_rebuilt_and_a_second_daemon_is_refused(fpstream_site, tmp_path):
+    site = fpstream_site
+    await site.survey(6)
+    assert str(site.daemon.process.pid) in await command("run", "--config", site.config_file, code=1)
+    site.daemon.stop()
+    stored = max(tmp_path.glob("state/maps/*.npz"))
+    stored.write_bytes(stored.read_bytes()[:999])
+    await site.start()
+    await site.until(lambda: (site.status["map"], site.status["map_samples"]) == (int(stored.stem) + 1, 18))
+
+
+@on("mosquitto")
+async def test_retained_and_bad_messages_give_no_ghosts_and_no_flood_of_logs(tmp_path, fpstream_broker):
+    async with prepared(tmp_path, broker=fpstream_broker) as site:
+        await site.until(lambda: site.subscribed)
+        site.client.publish("fpstream/obs/ap1/ghost", b'{"rssi": -60}', 1, retain=True).wait_for_publish()
+        site.client.publish(
+            "fpstream/survey/mark", b'{"id":"old","device":"tag1","x":1,"y":1,"seconds":0.1}', 1, retain=True
+        )
+        await site.start()
+        site.publish("obs/ap1/cleared", b"")
+        for n in range(300):
+            site.publish(f"obs/ap{n % 9}/bad{n}", os.urandom(n + 1))
+        await site.walk(1)
+        counted = await metrics(site)
+        assert {fix["device"] for fix in site.fixes} == set(site.world.devices)
+        assert not site.acks
+        assert sum(value for name, value in counted.items() if "bad_messages" in name) == 300
+        assert all(name.startswith("fpstream_") for name in counted)
+        assert 1 <= sum(line["event"] == "bad message dropped" for line in site.daemon.logs()) <= 4
+
+
+@on("mosquitto")
+async def test_overload_sheds_and_counts_readings_but_no_survey_data(tmp_path, fpstream_broker):
+    async with prepared(tmp_path, "[output]\nbatch = true\nmin_interval_s = 100", broker=fpstream_broker) as site:
+        await site.start()
+        surveying = asyncio.create_task(site.send(site.world.survey(site.world.grid_points(20))))
+        flood = json.dumps({"devices": [f"d{n}" for n in range(3000)], "rssi": [-70] * 3000}).encode()
+        for _ in range(20):
+            for _ in range(10):
+                site.publish("obs/ap1", flood)
+            await site.walk(0.1)
+        assert all(ack["ok"] for ack in await surveying)
+        assert (await metrics(site))["fpstream_shed_readings_total"] > 0
+        assert {fix["device"] for fix in site.fixes} >= set(site.world.devices)
+        site.world.devices = ["after1", "after2", "after3"]
+        assert await fixes_resume(site)

@@ -1,0 +1,156 @@
+"""deploy/mosquitto.conf and its ACL on real Mosquitto, with TLS from a private CA; and the HTTP guard."""
+
+import asyncio
+import re
+import ssl
+import subprocess
+
+import aiomqtt
+import pytest
+
+from fpsim import hall, processes
+from fpsim.scene import to_toml
+from rig import ROOT, needs
+from support import command, http, prepared
+
+USERS = ("fpstream", "ap1", "subscriber", "surveyor")
+SAMPLE = b'{"id": "%s", "x": 1, "y": 1, "readings": {"ap1": {"rssi": -60}}}'
+
+
+@pytest.fixture
+def secured(tmp_path, request):
+    def openssl(name, *more):
+        key = "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", f"{name}.key"
+        line = needs("openssl"), "req", "-x509", *key, "-out", f"{name}.crt", "-subj", f"/CN={name}", *more
+        subprocess.run(line, cwd=tmp_path, check=True, capture_output=True)
+
+    openssl("ca", "-addext", "keyUsage=keyCertSign")
+    for name in ("broker", "fpstream"):
+        openssl(
+            name,
+            "-CA",
+            "ca.crt",
+            "-CAkey",
+            "ca.key",
+            "-addext",
+            "subjectAltName=IP:127.0.0.1",
+            "-addext",
+            "basicConstraints=CA:FALSE",
+        )
+    (passwords := tmp_path / "fpstream.passwords").write_text("".join(f"{user}:{user}-secret\n" for user in USERS))
+    subprocess.run([needs("mosquitto_passwd"), "-U", passwords], check=True)
+    (tmp_path / "fpstream.acl").write_text((ROOT / "deploy/fpstream.acl").read_text())
+    port, text = processes.free_port(), (ROOT / "deploy/mosquitto.conf").read_text()
+    text = re.sub("/etc/mosquitto(/certs)?", str(tmp_path), text).replace(
+        "listener 8883", f"user root\nlistener {port} 127.0.0.1"
+    )
+    if getattr(request, "param", None) == "certificates":
+        text = re.sub("^# (cafile|require_certificate|use_identity)", r"\1", text, flags=re.MULTILINE)
+    (tmp_path / "mosquitto.conf").write_text(text)
+    broker = processes.Child(
+        [needs("mosquitto"), "-c", str(tmp_path / "mosquitto.conf")], tmp_path / "mosquitto.log", port
+    )
+    broker.start()
+    yield broker
+    broker.stop()
+
+
+def config_for(broker, folder, host="127.0.0.1", **mqtt):
+    (folder / "config.toml").write_text(
+        to_toml({"mqtt": {"url": f"mqtts://{host}:{broker.port}", **mqtt}} | hall().site_tables())
+    )
+    return folder / "config.toml"
+
+
+async def test_an_ap_publishes_only_as_itself_and_a_subscriber_cannot_write_surveys(secured, tmp_path):
+    def client(user):
+        tls = ssl.create_default_context(cafile=tmp_path / "ca.crt")
+        return aiomqtt.Client("127.0.0.1", secured.port, username=user, password=f"{user}-secret", tls_context=tls)
+
+    daemon = processes.daemon(config_for(secured, tmp_path, username="fpstream", ca_file="ca.crt"))
+    daemon.env = {"FPSTREAM_MQTT_PASSWORD": "fpstream-secret"}
+    daemon.start()
+    try:
+        async with (
+            asyncio.timeout(90),
+            client("ap1") as ap,
+            client("subscriber") as subscriber,
+            client("surveyor") as surveyor,
+        ):
+            await subscriber.subscribe([("fpstream/status", 1), ("fpstream/fix/+", 0)])
+            await ap.subscribe("fpstream/#")
+            await surveyor.subscribe("fpstream/survey/ack", 1)
+            assert b"online" in (await anext(subscriber.messages)).payload
+
+            await subscriber.publish("fpstream/obs/ap1/forged", b'{"rssi": -60}', 1)
+            for topic in ("obs/ap2/forged", "fix/forged", "obs/ap1/genuine"):
+                await ap.publish(f"fpstream/{topic}", b'{"rssi": -60}', 1)
+            assert (await anext(subscriber.messages)).topic.value == "fpstream/fix/genuine"
+
+            for sender, name in ((subscriber, b"forged"), (ap, b"forged"), (surveyor, b"genuine")):
+                await sender.publish("fpstream/survey/sample", SAMPLE % name, 1)
+            assert b'"id":"genuine","ok":true' in (await anext(surveyor.messages)).payload
+            assert len(ap.messages) == 0
+    finally:
+        daemon.stop()
+    assert "secret" not in daemon.log_file.read_text()
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"ca_file": "ca.crt", "password_file": "wrong"}, "the credentials were refused"),
+        ({"password_file": "right"}, "certificate verify failed"),
+        ({"ca_file": "ca.crt", "password_file": "right", "host": "localhost"}, "Hostname mismatch"),
+    ],
+)
+async def test_a_refused_password_and_an_unverified_broker_are_named(secured, tmp_path, settings, cause):
+    (tmp_path / "wrong").write_text("not-the-secret")
+    (tmp_path / "right").write_text("fpstream-secret")
+    said = await command("watch", "--config", config_for(secured, tmp_path, username="fpstream", **settings), code=1)
+    assert cause in said
+    assert "-secret" not in said
+
+
+@pytest.mark.parametrize("secured", ["certificates"], indirect=True)
+async def test_a_client_certificate_logs_in(secured, tmp_path):
+    await command("watch", "--seconds", 0.1, "--config", config_for(secured, tmp_path, ca_file="ca.crt"), code=1)
+    config = config_for(secured, tmp_path, ca_file="ca.crt", cert_file="fpstream.crt", key_file="fpstream.key")
+    await command("watch", "--seconds", 0.1, "--config", config)
+    assert "u'fpstream'" in secured.log_file.read_text()
+
+
+async def test_a_refused_subscription_is_named(tmp_path):
+    async def refusing_broker(reader, writer):
+        await reader.read(1024)
+        writer.write(b"\x20\x02\x00\x00")
+        subscribe = await reader.read(1024)
+        writer.write(b"\x90\x05" + subscribe[2:4] + b"\x01\x80\x01")
+        await reader.read()
+
+    async with await asyncio.start_server(refusing_broker, "127.0.0.1") as server:
+        url = f"mqtt://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        (tmp_path / "config.toml").write_text(to_toml({"mqtt": {"url": url}} | hall().site_tables()))
+        assert "subscription to fpstream/fix/+ was refused" in await command("watch", tmp_path / "config.toml", code=1)
+
+
+async def test_http_refuses_other_sites_and_other_names_and_needs_its_token_when_there_is_one(tmp_path):
+    mark = {"id": "m", "device": "tag1", "x": 1, "y": 1, "seconds": 0.1}
+    async with prepared(tmp_path) as site:
+        await site.start()
+        assert (await http(f"{site.url}/api/live"))[0] == 200
+        for headers in (
+            {"Host": "rebound.example"},
+            {"Origin": "http://other.example"},
+            {"Sec-Fetch-Site": "same-site"},
+        ):
+            assert (await http(f"{site.url}/api/live", headers=headers))[0] == 403
+            assert (await http(f"{site.url}/api/mark", "POST", json=mark, headers=headers))[0] == 403
+        assert (await http(f"{site.url}/api/mark", "POST", data=str(mark)))[0] == 415
+        assert [path for path in tmp_path.glob("state/**/*") if path.stat().st_mode & 0o077] == []
+        site.daemon.stop()
+        site.daemon.env = {"FPSTREAM_HTTP_TOKEN": "t" * 20}
+        await site.start()
+        for path in ("api/live", "api/site", "api/plan/0", "metrics"):
+            assert (await http(f"{site.url}/{path}", headers={"Authorization": "Bearer guess"}))[0] == 401
+        assert (await http(f"{site.url}/api/live", headers={"Authorization": "Bearer " + "t" * 20}))[0] == 200

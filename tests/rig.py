@@ -1,0 +1,127 @@
+"""A simulated site wired straight to the pipeline: no broker, and no waiting for time to pass."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pytest
+
+from fpsim import World, processes
+from fpsim.scene import to_toml
+from fpstream.cli import app
+from fpstream.config import parse_config
+from fpstream.learning.build import build_map
+from fpstream.model.records import Event
+from fpstream.replaying import Replayer
+from fpstream.storage import samples
+from fpstream.storage.database import Database
+from fpstream.wire.survey import Sample
+
+ROOT = Path(__file__).parent.parent
+
+
+def needs(name):
+    """The path of a program. Without it the test is skipped, or fails where skipping is forbidden."""
+    try:
+        return processes.program(name)
+    except FileNotFoundError:
+        if os.environ.get("FPSTREAM_NO_SKIP"):
+            raise
+        pytest.skip(f"{name} is not installed")
+
+
+def fpstream(*arguments):
+    """Run a command in this process."""
+    app([str(argument) for argument in arguments], result_action="return_value", exit_on_error=False)
+
+
+def config_of(scene, extra=""):
+    return parse_config(extra + "\n" + to_toml(scene.site_tables()))
+
+
+def stored(site, messages):
+    """Survey messages, as they come back from the store."""
+    with tempfile.TemporaryDirectory() as folder, Database(Path(folder)) as database:
+        with database.transaction() as sql:
+            samples.add(sql, [msgspec.convert(message, Sample) for message in messages])
+        return samples.load(database, site.ap_ids)[0]
+
+
+class Results:
+    def __init__(self):
+        self.fixes, self.events, self._truths = [], [], []
+
+    def add(self, result, truth):
+        if isinstance(result, Event):
+            self.events.append(result)
+        else:
+            self.fixes.append(result)
+            self._truths.append(truth.get(result.device, (np.nan, np.nan)))
+
+    @property
+    def offsets(self):
+        return np.array([(fix.x, fix.y) for fix in self.fixes]) - self._truths
+
+    @property
+    def errors(self):
+        return np.linalg.norm(self.offsets, axis=1)
+
+    @property
+    def raw_errors(self):
+        return np.linalg.norm(np.array([(fix.raw.x, fix.raw.y) for fix in self.fixes]) - self._truths, axis=1)
+
+    @property
+    def coverage(self):
+        inverse = np.linalg.inv([fix.cov for fix in self.fixes])
+        return float((np.einsum("ni,nij,nj->n", self.offsets, inverse, self.offsets) <= 5.991).mean())
+
+    @property
+    def r95(self):
+        return float(np.mean([fix.r95_m for fix in self.fixes]))
+
+
+class Rig:
+    def __init__(self, scene, config, radio_map, devices=10):
+        self.scene, self.config, self.map = scene, config, radio_map
+        self.world, self.replayer = World(scene, devices), Replayer(config, radio_map, 1)
+        self.pipeline = self.replayer.pipeline
+
+    @classmethod
+    def surveyed(cls, scene, points=120, config=None, world=None):
+        config, world = config or config_of(scene), world or World(scene)
+        messages = (
+            [s for floor in scene.floors for s in world.survey(world.grid_points(points), 3, floor)] if points else []
+        )
+        return cls(scene, config, build_map(config.site, stored(config.site, messages)))
+
+    def fresh(self, extra="", devices=10):
+        config = msgspec.structs.replace(config_of(self.scene, extra), aps=self.config.aps)
+        return Rig(self.scene, config, self.map, devices)
+
+    def feed(self, messages, results=None):
+        """Messages that arrive now."""
+        results, truth = results or Results(), self.world.truth()
+        for result in self.replayer.run((self.world.time_s, f"fpstream/{topic}", body) for topic, body in messages):
+            results.add(result, truth)
+        return results
+
+    def walk(self, seconds, hz=5, change=lambda messages: messages, batch=0):
+        results = Results()
+        for _ in range(round(seconds * hz)):
+            self.world.step(1 / hz)
+            self.feed(change(self.world.messages(batch)), results)
+        return results
+
+    def scatter(self, rounds):
+        """Fixes at random places, each too long after the last for a track to help."""
+        results = Results()
+        for _ in range(rounds):
+            self.world.step(11)
+            self.world.xy = self.world.random_points(len(self.world.devices))
+            self.feed(self.world.messages(1000), results)
+        return results
+
+    def findings(self):
+        return {(found.ap, found.problem): found.amount for found in self.pipeline.findings(self.world.time_s)}

@@ -1,0 +1,124 @@
+"""The commands that need no broker, and the Python API."""
+
+import csv
+import json
+import runpy
+
+import numpy as np
+import pytest
+
+from fpsim import World, hall, load_scene
+from fpsim.scene import SceneError
+from fpstream import FpstreamError, Locator, planning
+from fpstream.learning.elements import with_angles
+from fpstream.model.site import AccessPoint, Array, Site
+from fpstream.storage.tables import write_survey
+from rig import ROOT, config_of, fpstream, stored
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """survey.csv, aps.csv, and test.csv with one walk."""
+    folder, world, site = tmp_path_factory.mktemp("tables"), World(hall(3), 1), config_of(hall(3)).site
+    walk = [(world.step(0.2), world.xy[0].copy())[1] for _ in range(60)]
+    for name, points in (("survey", world.grid_points(40)), ("test", np.array(walk))):
+        with (folder / f"{name}.csv").open("w") as file:
+            write_survey(
+                file, with_angles(site, stored(site, world.survey(points, 1)), calibrate=False)[0], site.ap_ids
+            )
+    lines = (folder / "test.csv").read_text().splitlines()
+    lines[5] = ",".join(lines[5].split(",")[:5] + [""] * 12)  # heard nothing
+    (folder / "test.csv").write_text("\n".join(f"{line},{n * 0.2 if n else 't'}" for n, line in enumerate(lines)))
+    rows = [",".join(map(str, [ap.id, *ap.position, ap.heading_deg, "ula"])) for ap in site.aps]
+    (folder / "aps.csv").write_text("\n".join(["ap,x,y,z,heading_deg,array", *rows]))
+    return folder
+
+
+@pytest.fixture
+def run(folder, monkeypatch, capsys):
+    monkeypatch.chdir(folder)
+    return lambda line: (fpstream(*line.split()), capsys.readouterr().out)[1]
+
+
+def test_locate_writes_a_row_for_each_row_and_evaluate_scores_the_same_fixes(run, folder):
+    rows = list(csv.DictReader(run("locate test.csv --survey survey.csv --aps aps.csv").splitlines()))
+    truth = list(csv.DictReader((folder / "test.csv").read_text().splitlines()))
+    assert (list(rows[0])[:4], len(rows), set(rows[4].values())) == (["x", "y", "floor", "r95_m"], 60, {""})
+    errors = [np.hypot(*(float(a[k]) - float(b[k]) for k in "xy")) for a, b in zip(rows, truth, strict=True) if a["x"]]
+    score = json.loads(run("evaluate test.csv --survey survey.csv --aps aps.csv --json"))
+    assert score["mean_m"] == pytest.approx(np.mean(errors), abs=0.002)
+    assert (score["fixed"], score["floor_hit_rate"], score["mean_m"] < 0.5) == (round(59 / 60, 4), 1, True)
+    assert (
+        json.loads(run("evaluate test.csv --survey survey.csv --aps aps.csv --json --track"))["mean_m"]
+        < score["mean_m"]
+    )
+
+
+def test_rows_are_independent_without_track(run, folder):
+    head, *lines = (folder / "test.csv").read_text().splitlines()
+    (folder / "backwards.csv").write_text("\n".join([head, *lines[::-1]]))
+    forwards, backwards = (run(f"locate {name}.csv --aps aps.csv").splitlines()[1:] for name in ("test", "backwards"))
+    assert forwards == backwards[::-1]
+    with pytest.raises(FpstreamError, match='row 3, column "t"'):
+        run("locate backwards.csv --aps aps.csv --track")
+
+
+def test_evaluate_cross_validates_compares_methods_and_draws(run, folder):
+    posterior, wknn = json.loads(
+        run("evaluate --survey survey.csv --aps aps.csv --method posterior --method wknn --json --plot e.png")
+    )
+    assert (posterior["rows"], posterior["mean_m"] < wknn["mean_m"] / 3) == (40, True)
+    assert (folder / "e.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_plan_matches_the_bound_worked_by_hand_and_finds_the_weak_side(run, folder):
+    corners = [(0, 0), (20, 0), (20, 20), (0, 20)]
+    site = Site(tuple(AccessPoint(f"ap{n}", (x, y, 1.2), 0.0) for n, (x, y) in enumerate(corners)), (0, 0, 20, 20))
+    centre = planning.plan(site, 0, planning.Assumptions(rssi_db=1e3)).bound_m[50, 50]
+    assert centre == pytest.approx(np.sqrt(200) * np.radians(2), rel=0.01)  # J = 2 I / (d sigma)²
+    mounts = [((0, 0, 3), 45), ((0, 10, 3), -45), ((15, 0, 3), 90)]
+    lopsided = Site(
+        tuple(AccessPoint(f"ap{n}", *m, array=Array("ula", 8)) for n, m in enumerate(mounts)), (0, 0, 40, 10)
+    )
+    plan = planning.plan(lopsided, 0, planning.Assumptions())
+    assert plan.worst_loss.share < plan.share < plan.best_addition.share
+    without = [Site(tuple(other for other in lopsided.aps if other != ap), lopsided.bounds) for ap in lopsided.aps]
+    assert plan.worst_loss.share == pytest.approx(
+        min(planning.plan(s, 0, planning.Assumptions()).share for s in without)
+    )
+    assert plan.best_addition.ap.position[0] > 20
+    assert "Best place for one more" in run(f"plan {ROOT / 'config.toml'}")
+    assert (folder / "accuracy.png").stat().st_size > 10_000
+
+
+def test_the_python_api_takes_snapshots_and_names_a_bad_reading():
+    locator, world = Locator.from_config(ROOT / "config.toml"), World(hall(blockers=0, heading_error_deg=0.0), 1)
+    measured = {ap.id: world.channel.measure(ap, world.xy) for ap in world.scene.aps}
+    fix = locator.locate({ap: {"rssi": rssi[0], "iq": iq[0]} for ap, (rssi, iq) in measured.items()}, t=0.0)
+    assert np.hypot(*(world.xy[0] - (fix.x, fix.y))) < 0.6
+    assert locator.locate({}) is None
+    with pytest.raises(FpstreamError, match="rssi"):
+        locator.locate({"ap1": {"rssi": 20}})
+
+
+def test_the_api_example_finds_its_device(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    fix = runpy.run_path("examples/locate.py")["fix"]
+    assert np.hypot(fix.x - 10, fix.y - 5) < 0.3
+
+
+def test_a_scene_file_gives_the_same_traffic_for_the_same_seed_and_names_a_bad_key(tmp_path):
+    scene = load_scene(ROOT / "simulators/warehouse.toml")
+    assert World(scene).messages() == World(scene).messages() != World(hall(1, aps=scene.aps)).messages()
+    (tmp_path / "scene.toml").write_text("sead = 3")
+    with pytest.raises(SceneError, match="sead"):
+        load_scene(tmp_path / "scene.toml")
+
+
+@pytest.mark.parametrize(("ghz", "loss_at_1_m_db"), [(60.0, 68.0), (2.4, 40.05)])
+def test_the_simulators_path_loss_is_that_of_free_space(ghz, loss_at_1_m_db):
+    world = World(
+        hall(blockers=0, frequency_ghz=ghz, shadowing_db=0.0, rssi_noise_db=0.0, echo_loss_db=99.0, device_height_m=2.8)
+    )
+    rssi, _ = world.channel.measure(world.scene.aps[4], np.array([[15.0, 10.2]]))
+    assert rssi[0] == pytest.approx(25 - loss_at_1_m_db - 20, abs=0.05)

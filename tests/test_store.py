@@ -1,0 +1,119 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from fpsim import World, hall
+from fpstream.model.errors import FpstreamError, StoreError, TableError
+from fpstream.service.rebuild import Job, rebuild
+from fpstream.storage import maps, samples
+from fpstream.storage.database import FILE, Database
+from rig import ROOT, config_of, fpstream, stored
+
+TABLE = "x,y,rssi:ap1,rssi:AP2\n1,2,-60,-70\n1,2,-60,-70\n9,9,-75,\n"
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    fpstream("init")
+    (tmp_path / "monday.csv").write_text(TABLE)
+    return tmp_path
+
+
+def exported(capsys):
+    capsys.readouterr()
+    fpstream("survey", "export")
+    return capsys.readouterr().out.splitlines()
+
+
+def test_importing_twice_stores_once_and_a_session_can_be_listed_and_removed(site, capsys):
+    for _ in range(2):
+        fpstream("survey", "import", "monday.csv")
+    rows = exported(capsys)
+    assert rows[0].startswith("id,session,x,y,floor,rssi:ap1,rssi:ap2")
+    assert [row.split(",")[1:7] for row in rows[2:]] == [
+        ["monday", "1.0", "2.0", "0", "-60.0", "-70.0"],
+        ["monday", "9.0", "9.0", "0", "-75.0", ""],
+    ]
+    (site / "again.csv").write_text("\n".join(rows))
+    fpstream("survey", "import", "again.csv")
+    fpstream("survey", "list")
+    assert capsys.readouterr().out.split()[-4:] == ["monday", "3", "2", "0"]
+    fpstream("survey", "remove", "monday")
+    assert len(exported(capsys)) == 1
+    with pytest.raises(FpstreamError, match="no session"):
+        fpstream("survey", "remove", "monday")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (TABLE + "300,2,-60,\n", r"row 5.*outside the site's bounds"),
+        (TABLE.replace("AP2", "ap99"), "no AP ap99"),
+        ("id,x,y,rssi:ap1\na,1,2,-60\na,1,2,-61\n", r"row 3.*other content"),
+    ],
+)
+def test_an_import_is_all_or_nothing(site, capsys, text, cause):
+    (site / "bad.csv").write_text(text)
+    with pytest.raises(TableError, match=cause):
+        fpstream("survey", "import", "bad.csv")
+    assert len(exported(capsys)) == 1
+
+
+def test_snapshots_are_kept_as_received():
+    (message,) = (world := World(hall())).survey(world.random_points(1), 1)
+    snapshots = stored(config_of(hall()).site, [message]).snapshots
+    assert [iq.tobytes() for iq in snapshots.values()] == [reading["iq"] for reading in message["readings"].values()]
+
+
+def newer(path):
+    with closing(sqlite3.connect(path)) as sql:
+        sql.execute("PRAGMA user_version = 99")
+
+
+@pytest.mark.parametrize(
+    ("harm", "cause"),
+    [
+        (newer, "from a newer fpstream"),
+        (lambda path: path.write_bytes(b"not a database" * 500), "damaged"),
+        (
+            lambda path: path.write_bytes(path.read_bytes()[:4096] + b"\xff" * 4096 + path.read_bytes()[8192:]),
+            "damaged",
+        ),
+        (lambda path: path.write_bytes(path.read_bytes()[:9000]), "damaged"),
+    ],
+)
+def test_a_damaged_or_newer_database_is_refused_and_left_untouched(site, harm, cause):
+    fpstream("survey", "import", "monday.csv")
+    harm(path := site / "state" / FILE)
+    before = path.read_bytes()
+    with pytest.raises(StoreError, match=cause):
+        Database(site / "state")
+    assert path.read_bytes() == before
+
+
+def test_map_versions_only_grow_and_old_ones_are_pruned_rolled_back_and_backed_up(site, capsys):
+    fpstream("survey", "import", "monday.csv")
+    job = Job(config_of(hall()).site, str(site / "state"), keep=3)
+    assert [rebuild(job) for _ in range(4)] == [1, 2, 3, 4]
+    with pytest.raises(StoreError, match="Kept versions: 4, 3, 2"):
+        fpstream("map", "rollback", 1)
+    fpstream("map", "rollback", 2)
+    fpstream("map", "list")
+    assert "rollback to 2" in capsys.readouterr().out
+    fpstream("backup", site / "copy")
+    with Database(site / "copy") as copy:
+        assert len(samples.load(copy, [])[0]) == 3
+        assert maps.read(copy.folder, maps.find(copy, None).version) == maps.read(site / "state", 2)
+    assert [path for path in site.glob("[sc]*[ey]/**/*") if path.stat().st_mode & 0o077] == []
+
+
+def test_a_store_from_the_first_release_opens_whole(tmp_path):
+    with closing(sqlite3.connect(tmp_path / FILE)) as sql:
+        sql.executescript((ROOT / "tests/data/store-1.sql").read_text())
+    with Database(tmp_path) as database:
+        survey, ap_ids, counts = samples.load(database, [])
+    assert (survey.ids, survey.sessions, ap_ids, counts.samples) == (["s1"], ["first"], ["a", "b"], 1)
+    assert (survey.xy.tolist(), survey.scans.values[0, [0, 1, 3]].tolist()) == ([[1.5, 2.0]], [-60.0, 10.0, -30.0])
+    assert survey.snapshots[1].tolist() == [[1 + 2j], [3 + 4j]]
