@@ -8,7 +8,8 @@ import time
 LAUNCH = """
 import atexit, pathlib, sys
 from fpstream.cli import main
-atexit.register(lambda: print(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0], file=sys.stderr))
+status = pathlib.Path("/proc/self/status")
+atexit.register(lambda: print(status.read_text().split("VmHWM:")[1].split()[0], file=sys.stderr))
 main()
 """
 

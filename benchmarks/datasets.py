@@ -37,7 +37,8 @@ def report(name: str, ours: list[Score], theirs: list[tuple[float, float, str]],
     mean, floors, inside, r95 = np.mean([(s.mean_m, s.floor_hit_rate, s.coverage, s.mean_r95_m) for s in ours], axis=0)
     peer_mean, peer_floors = np.mean([peer[:2] for peer in theirs], axis=0)
     print(
-        f"{name:22} {mean:5.2f} m, peer {peer_mean:5.2f} m, {mean / peer_mean:.2f}x; floors {floors:.1%}, peer {peer_floors:.1%};"
+        f"{name:22} {mean:5.2f} m, peer {peer_mean:5.2f} m, {mean / peer_mean:.2f}x;"
+        f" floors {floors:.1%}, peer {peer_floors:.1%};"
         f" inside {inside:.1%}, r95 {r95:.1f} m; {note}",
         flush=True,
     )

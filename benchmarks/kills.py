@@ -37,7 +37,8 @@ async def kill_repeatedly(folder: Path, times: int) -> int:
                 for entry in (kept := maps.versions(database.sql))[:2]:
                     RadioMap.from_bytes(maps.read(database.folder, entry.version))
     print(
-        f"{times} kills: all {len(acknowledged)} acknowledged samples survived; {kept[0].version if kept else 0} maps were stored"
+        f"{times} kills: all {len(acknowledged)} acknowledged samples survived;"
+        f" {kept[0].version if kept else 0} maps were stored"
     )
     return len(acknowledged)
 

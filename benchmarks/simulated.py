@@ -103,7 +103,8 @@ def field() -> None:
     print(f"SLR's layout: map error {ours_db:.3f} dB, {ours_db / min(errors.values()):.2f}x the best of", end=" ")
     print(", ".join(f"{name} {error:.2f}" for name, error in errors.items()), end="; ")
     print(
-        f"position {ours.mean_m:.2f} m, true map {ideal:.2f} m, {ours.mean_m / ideal:.2f}x; inside {ours.coverage:.1%}, r95 {ours.mean_r95_m:.2f} m"
+        f"position {ours.mean_m:.2f} m, true map {ideal:.2f} m, {ours.mean_m / ideal:.2f}x;"
+        f" inside {ours.coverage:.1%}, r95 {ours.mean_r95_m:.2f} m"
     )
 
 
@@ -122,7 +123,7 @@ def obstructed(seed: int) -> Scene:
     )
 
 
-def guided(seeds: range = range(9001, 9007), step: int = 8, steps: int = 12) -> None:
+def guided(seeds: range = range(9001, 9013), step: int = 8, steps: int = 12) -> None:
     """The mean error after each `step` places, taken where the map suggests or at random."""
     curves = np.zeros((2, steps))
     for seed in seeds:

@@ -80,7 +80,10 @@ class Health:
         return mask
 
     def use(self, fits: tuple[ApFit, ...]) -> None:
+        """Residuals against one map say nothing about the next. Findings stand until new evidence clears them."""
         self._fits = fits
+        for spots in self._spots:
+            spots.clear()
 
     def observe(self, scans: Scans, estimates: Estimates, now_s: float) -> None:
         """Note the residuals of some of the scans."""

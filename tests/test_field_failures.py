@@ -125,7 +125,7 @@ def test_the_floor_does_not_flicker_between_identical_floors_and_follows_the_sta
 def test_a_device_outside_coverage_gets_no_fix_or_an_ellipse_that_says_so(surveyed_hall):
     rig = surveyed_hall.fresh(devices=60)
     turn = np.linspace(0, 2 * np.pi, 60)
-    rig.world.xy = (15, 10) + np.column_stack([27 * np.cos(turn), 20 * np.sin(turn)])
+    rig.world.xy = np.column_stack([15 + 27 * np.cos(turn), 10 + 20 * np.sin(turn)])
     results = rig.feed(rig.world.messages())
     assert np.mean([fix.r95_m > 4 for fix in results.fixes]) > 0.9
 

@@ -13,7 +13,8 @@ import msgspec
 from fpstream.model.errors import FpstreamError, MapError
 from fpstream.model.records import Survey
 from fpstream.pipeline import Pipeline
-from fpstream.radiomap.assemble import assemble, can_map
+from fpstream.radiomap.assemble import can_map
+from fpstream.learning.build import build_map
 from fpstream.radiomap.map import RadioMap
 from fpstream.service import children, rebuild
 from fpstream.service.logs import Sparing, log
@@ -33,7 +34,7 @@ async def serve(pipeline: Pipeline, version: int, data: bytes | None) -> None:
     def prepare() -> RadioMap | None:
         if data:
             return RadioMap.from_bytes(data)
-        return assemble(pipeline.site, Survey.empty())[0] if can_map(pipeline.site, Survey.empty()) else None
+        return build_map(pipeline.site, Survey.empty()) if can_map(pipeline.site, Survey.empty()) else None
 
     radio_map = await asyncio.to_thread(prepare)
     pipeline.use(await asyncio.to_thread(pipeline.prepare, radio_map) if radio_map else None, version)

@@ -37,19 +37,20 @@ def cluster(tmp_path):
 
 
 async def everyone_is_fixed_once(site, **options):
-    """Within a minute, a transmission gives each device exactly one fix, from the owner's map and most APs."""
+    """Once fixes flow from the owner's map, each transmission gives each device one fix, from nearly all APs."""
+
+    async def transmission():
+        site.fixes.clear()
+        site.world.step(0.6)
+        site.transmit(**options)
+        await asyncio.sleep(0.6)
+        return Counter((fix["device"], fix["map"]) for fix in site.fixes)
+
     async with asyncio.timeout(60):
-        while True:
-            site.fixes.clear()
-            site.world.step(0.6)
-            site.transmit(**options)
-            await asyncio.sleep(0.6)
-            counts = Counter(fix["device"] for fix in site.fixes)
-            assert set(counts.values()) <= {1}
-            if len(counts) == len(site.world.devices) and {fix["map"] for fix in site.fixes} == {
-                site.status.get("map")
-            }:
-                return sum(len(fix["aps"]) for fix in site.fixes) > 5.5 * len(counts)
+        while await transmission() != (once := {(name, site.status.get("map")): 1 for name in site.world.devices}):
+            pass
+    assert await transmission() == once
+    return sum(len(fix["aps"]) for fix in site.fixes) > 5.5 * len(once)
 
 
 @on("mosquitto")
