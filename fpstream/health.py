@@ -12,12 +12,12 @@ from fpstream.model.records import AOA, OFFSET_DB, Estimates, Scans
 from fpstream.model.site import Site
 from fpstream.physics.geometry import Pose, wrap_deg
 from fpstream.radiomap.bearing import UNSURVEYED_DEG
-from fpstream.radiomap.map import ApFit
+from fpstream.radiomap.map import ApFit, Header
 
-# One still device repeats its own map error for ever, so evidence counts once for each spot of floor.
-SPOT_M = 1.0
-MEMORY_S = 30.0
-MAX_SPOTS, MIN_SPOTS = 150, 14
+# A device repeats its own map error while it stays near one place, so evidence counts once for each spot of floor.
+SPOTS_ACROSS, SPOT_M = 12, (1.0, 3.0)
+MEMORY_S = 45.0
+MAX_SPOTS, MIN_SPOTS = 150, 10
 FIXES_A_SECOND = 60  # more are not looked at
 WITNESSES = 4  # APs in a fix, so that the others can place the device without the one on trial
 APS_A_CHECK = 12  # bounds the time that one check takes
@@ -60,8 +60,8 @@ def survey_findings(site: Site, fits: tuple[ApFit, ...]) -> list[Finding]:
 
 
 class Health:
-    def __init__(self, site: Site, fits: tuple[ApFit, ...]) -> None:
-        self._site, self._fits = site, fits
+    def __init__(self, site: Site) -> None:
+        self._site, self._fits, self._spot_m = site, (ApFit(),) * len(site.aps), SPOT_M[0]
         # Per AP and spot: time, x, y, RSSI residual, angle residual and angle.
         self._spots: list[OrderedDict[tuple[int, int], tuple[float, ...]]] = [OrderedDict() for _ in site.aps]
         self._next_s, self._turn = -np.inf, 0
@@ -79,9 +79,9 @@ class Health:
             mask[where] = True
         return mask
 
-    def use(self, fits: tuple[ApFit, ...]) -> None:
+    def use(self, header: Header) -> None:
         """Residuals against one map say nothing about the next. Findings stand until new evidence clears them."""
-        self._fits = fits
+        self._fits, self._spot_m = header.fits, float(np.clip(header.lattice.diagonal_m / SPOTS_ACROSS, *SPOT_M))
         for spots in self._spots:
             spots.clear()
 
@@ -96,7 +96,7 @@ class Health:
             its = slice(scans.start[row], scans.start[row + 1])
             if its.stop - its.start < WITNESSES or math.isnan(x):
                 continue
-            spot, offset_db = (round(x / SPOT_M), round(y / SPOT_M)), float(estimates.table[row, OFFSET_DB])
+            spot, offset_db = (round(x / self._spot_m), round(y / self._spot_m)), float(estimates.table[row, OFFSET_DB])
             readings = scans.ap[its].tolist(), estimates.residuals[its].tolist(), scans.values[its, AOA].tolist()
             for ap, (rssi_db, angle_deg, _), aoa in zip(*readings, strict=True):
                 spots = self._spots[ap]
@@ -128,10 +128,12 @@ class Health:
         return before != set(self._found)
 
     def _judge_rssi(self, ap: int, seen: Real, leniency: float) -> Finding | None:
-        if not self._fits[ap].places:
+        fit, median = self._fits[ap], np.median(seen[:, 3])
+        if not fit.places or not fit.rssi_spread_db:
             return None  # without a survey, the map's level is a guess
-        shift, doubt = _centre(seen[:, 3])
-        changed = abs(shift) > leniency * max(GAIN_DB, 4.5 * doubt)
+        shift = float(seen[:, 3].clip(median - 2 * fit.rssi_spread_db, median + 2 * fit.rssi_spread_db).mean())
+        doubt = fit.rssi_spread_db * math.sqrt(1 / len(seen) + 1 / fit.places)  # the map's level is an average too
+        changed = abs(shift) > leniency * max(GAIN_DB, 3.8 * doubt)
         return Finding(self._site.aps[ap].id, "gain", round(shift, 1)) if changed else None
 
     def _judge_angles(self, ap: int, seen: Real, leniency: float) -> Finding | None:
@@ -148,13 +150,13 @@ class Health:
         as_is = float((np.abs(residual) < width).mean())
         as_turned = float((np.abs(wrap_deg(turns - turn)) < width).mean())
         as_mirrored = float((np.abs(wrap_deg(2 * seen[:, 5] - residual)) < width + 6).mean())
-        if as_mirrored > max(as_is + 0.3, as_turned, 0.5) or (abs(turn) > 170 and as_turned > 0.5):
+        if as_mirrored > max(as_is + 0.4, as_turned, 0.6) or (abs(turn) > 170 and as_turned > 0.5):
             return Finding(point.id, "mirrored")
-        least = leniency * max(TURN_DEG, 2 * (fit.angle_spread_deg or UNSURVEYED_DEG), 4.5 * doubt)
+        least = leniency * max(TURN_DEG, 2.5 * (fit.angle_spread_deg or UNSURVEYED_DEG), 4.5 * doubt)
         if abs(turn) > least and as_turned > 0.5:
             return Finding(point.id, "turned", round(turn, 1))
         spots_to_spare = (len(seen) >= 2 * MIN_SPOTS) | (leniency < 1)
-        return Finding(point.id, "moved") if spots_to_spare and as_is < 0.22 / leniency else None
+        return Finding(point.id, "moved") if fit.places and spots_to_spare and as_is < 0.22 / leniency else None
 
 
 def _centre(values: Real) -> tuple[float, float]:

@@ -33,7 +33,7 @@ from fpstream.model.records import (
 )
 from fpstream.model.site import Array
 from fpstream.physics.geometry import latitude_longitude
-from fpstream.radiomap.map import ApFit, RadioMap
+from fpstream.radiomap.map import RadioMap
 from fpstream.tracking.tracker import Tracker
 from fpstream.zones import Zones
 
@@ -50,7 +50,7 @@ class Pipeline:
         self._ap_ids = self.site.ap_ids
         self.liveness, self.devices, self.tracker = Liveness(len(config.aps)), Devices(0), Tracker()
         self.grouper: Grouper[list[float]] = Grouper(self.liveness, 0, 0, 0)
-        self.health = Health(self.site, (ApFit(),) * len(config.aps))
+        self.health = Health(self.site)
         self.matcher: Matcher | None = None
         self.version = 0
         self.counts: Counter[str] = Counter()
@@ -80,7 +80,7 @@ class Pipeline:
             self._frame = np.array([header.lattice.x, header.lattice.y, header.lattice.cell_m, header.spacing_m])
             self._floors = header.lattice.floors
             self.tracker.use_floors(header.lattice.floors)
-            self.health.use(header.fits)
+            self.health.use(header)
             matcher.distrust(self.health.faulty)
 
     def receive(self, batches: list[Batch]) -> None:

@@ -1,5 +1,6 @@
 """The command line. Each command is imported only when it is run."""
 
+import gc
 import os
 import sys
 from importlib.metadata import version
@@ -40,6 +41,7 @@ def main() -> None:
     # The matrices are small, and idle BLAS threads spin against the event loop.
     for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(variable, "1")
+    gc.set_threshold(50_000, 20, 100)  # millions of small records are made, and almost no cycles
     try:
         app()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 from scipy.spatial import KDTree
 
 from fpstream.model import limits
@@ -68,6 +69,7 @@ def assemble(site: Site, survey: Survey, recipes: Recipes | None = None) -> tupl
     surveyed = np.array([levels.evidence(lattice, whole, places, here) for whole, here in on_floor])
     index = np.tile(NO_WINDOW, (len(lattice.floors), len(site.aps), 1))
     noise, tables = np.ones((len(site.aps), 4)), []
+    spreads_db: dict[int, float] = {}
     noise[:, IS_LINE] = [line_axis(ap.array) is not None for ap in site.aps]
     for kind, recipe in zip(by_kind, recipes, strict=True):
         blocks, filled = [], 0
@@ -80,6 +82,7 @@ def assemble(site: Site, survey: Survey, recipes: Recipes | None = None) -> tupl
                 blocks.append(angles.angle_cells(fit, floor, window, lattice, places, residual, variance))
             else:
                 blocks.append(levels.level_cells(model.levels, window, lattice, places, surveyed, residual, variance))
+                spreads_db[model.ap] = round(float(np.sqrt(variance.mean())), 2)
             index[window.level, model.ap, :LEVELS_AT] = window[1:]
             index[window.level, model.ap, LEVELS_AT + layer.kind] = filled
             noise[model.ap, layer.kind] = layer.noise or layer.about_trend * recipe.near_share
@@ -90,7 +93,10 @@ def assemble(site: Site, survey: Survey, recipes: Recipes | None = None) -> tupl
     posed = np.isin(lattice.floors, [ap.floor for ap in site.aps if ap.position])
     prior = np.maximum(support, UNSURVEYED_PRIOR * posed[:, None, None])
     log_prior = np.log(prior, np.full(prior.shape, -np.inf), where=prior > UNSURVEYED_PRIOR / 5).astype(np.float32)
-    fits = {model.ap: _summary(site.aps[model.ap], model) for model in models}
+    fits = {
+        model.ap: replace(_summary(site.aps[model.ap], model), rssi_spread_db=spreads_db.get(model.ap))
+        for model in models
+    }
     all_fits = tuple(fits.get(ap, ApFit()) for ap in range(len(site.aps)))
     header = Header(lattice, tuple(site.ap_ids), all_fits, places.spacing_m, weakest_dbm, len(survey))
     return RadioMap(header, Cells(index, tables[0], tables[1], noise, log_prior, support.astype(np.float32))), recipes

@@ -59,6 +59,7 @@ class ApFit(Struct, frozen=True):
     mirrored: bool = False
     angle_spread_deg: float | None = None
     direct_share: float | None = None
+    rssi_spread_db: float | None = None  # of a reading about the map
     element_phases_deg: tuple[float, ...] | None = None
 
 

@@ -75,7 +75,6 @@ class Process:
             await asyncio.to_thread(warm_up, {ap.array for ap in config.aps if ap.array})
             gc.collect()
             gc.freeze()  # a full collection over the libraries' objects would stall fixes for 50 ms
-            gc.set_threshold(20_000, 20, 100)
             stack.callback(gc.unfreeze)
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(task()) for task in work]

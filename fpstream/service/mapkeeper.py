@@ -10,11 +10,11 @@ from pathlib import Path
 
 import msgspec
 
+from fpstream.learning.build import build_map
 from fpstream.model.errors import FpstreamError, MapError
 from fpstream.model.records import Survey
 from fpstream.pipeline import Pipeline
 from fpstream.radiomap.assemble import can_map
-from fpstream.learning.build import build_map
 from fpstream.radiomap.map import RadioMap
 from fpstream.service import children, rebuild
 from fpstream.service.logs import Sparing, log

@@ -32,7 +32,7 @@ def as_text(text: str) -> str:
 
 def from_text(cell: str) -> str:
     cell = unicodedata.normalize("NFC", cell.strip())
-    return cell[1:] if as_text(cell[1:]) == cell else cell
+    return cell[1:] if cell and as_text(cell[1:]) == cell else cell
 
 
 class CsvFile:

@@ -48,7 +48,10 @@ class Database:
                 with suppress(FileExistsError):
                     create_private(self.path, exclusive=True).close()
             self.sql = sqlite3.connect(self.path, timeout=BUSY_S, isolation_level=None, check_same_thread=False)
-            self.sql.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
+            self.sql.executescript(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;"
+                " PRAGMA cache_size = -16000"
+            )
             if _version(self.sql) < len(MIGRATIONS):
                 with self.transaction():
                     for step in MIGRATIONS[_version(self.sql) :]:

@@ -12,6 +12,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import TextIO
 
+import msgspec
 import numpy as np
 
 from fpstream.model import limits
@@ -26,6 +27,7 @@ from fpstream.wire.survey import Sample
 
 KINDS = {"rssi": RSSI, "aoa": AOA, "elevation": ELEVATION}
 ARRAYS = {"": None, "ula": Array("ula", 2), "ura": None, "uca": None, "custom": None}  # only being a line matters
+_encode = msgspec.msgpack.Encoder(order="deterministic").encode
 
 
 @dataclass(frozen=True)
@@ -69,20 +71,18 @@ class Table:
 
     def samples(self, session: str | None) -> Iterator[Sample]:
         """A row with no id gets one from its content, so that importing a file twice stores it once."""
-        survey, seen = self.survey, Counter[str]()
+        survey, seen, stem = self.survey, Counter[str](), self.path.name.split(".")[0]
         values = survey.scans.values[:, list(KINDS.values())]
         cells = np.where(np.isnan(values), np.array(None), values).tolist()
         aps, start = survey.scans.ap.tolist(), survey.scans.start.tolist()
         for n, ((x, y), floor) in enumerate(zip(survey.xy.tolist(), survey.floor.tolist(), strict=True)):
             its = {self.ap_ids[aps[k]]: cells[k] for k in range(start[n], start[n + 1])}
             if not (sample_id := survey.ids[n]):
-                digest = hashlib.blake2b(repr((x, y, floor, sorted(its.items()))).encode(), digest_size=10).hexdigest()
+                digest = hashlib.blake2b(_encode((x, y, floor, its)), digest_size=10).hexdigest()
                 seen[digest] += 1
                 sample_id = f"row-{digest}-{seen[digest]}"
             readings = {ap: Reading(*reading) for ap, reading in its.items()}
-            yield Sample(
-                sample_id, x, y, readings, floor, session or survey.sessions[n] or self.path.name.split(".")[0]
-            )
+            yield Sample(sample_id, x, y, readings, floor, session or survey.sessions[n] or stem)
 
 
 def read_table(path: Path, layout: Layout = Layout(), *, positions: bool = True) -> Table:
