@@ -11,7 +11,7 @@ from benchmarks import peers
 from benchmarks.layouts import Field, Square, locator_of, survey_of
 from fpstream.scoring import errors_m
 
-MMWAVE, WIFI = Square(), Square(exponent=1.68, rssi_db=4.0, angle_deg=2.0)
+MMWAVE, WIFI = Square(), Square(rssi_db=4.0, angle_deg=2.0)
 SWEEPS = {
     "grid_m": ("grid spacing, m", (2.5, 5, 8, 10)),
     "aps": ("APs", (3, 4, 6, 8, 12)),
@@ -45,9 +45,11 @@ def doa_lf(folder: Path) -> None:
         for layout in (replace(MMWAVE, **{name: value}) for value in values):
             survey, test = layout.draw()
             ours = errors_m(locator_of(layout.site, survey).locate_rows(test.scans), test)
-            rows.append([error(layout, angles=False).mean(), error(layout).mean(), ours.mean(), layout.crlb_m(test.xy)])
-        axes.plot(values, rows, "o-", label=["RSSI alone", "DoA-LF", "fpstream", "CRLB (RMS)"])
-        axes.set(xlabel=label, ylabel="mean error, m", yscale="log", ylim=(0.08, 50))
+            rms = [np.sqrt(np.mean(errors**2)) for errors in (error(layout, angles=False), error(layout), ours)]
+            rows.append([*rms, layout.crlb_m(test.xy)])
+        axes.plot(values, rows, "o-", label=["RSSI alone", "DoA-LF", "fpstream", "CRLB"])
+        axes.lines[-1].set(color="black", linestyle=":", marker="")
+        axes.set(xlabel=label, ylabel="RMS error, m", yscale="log", ylim=(0.08, 400))
     finish(figure, folder / "doa-lf.png")
 
 

@@ -43,7 +43,8 @@ def _neighbours(distance: Real, survey: Survey, ks: tuple[int, ...]) -> Iterator
 
 def wknn(survey: Survey, test: Survey, aps: int, *, angles: bool = True, k: int = 4, weighted: bool = True) -> Answer:
     """Euclidean WKNN. With angles, this is DoA-LF: degrees are added to dB."""
-    both = [features(part, aps, -105.0) for part in (test, survey)]
+    silent_dbm = min(float(np.nanmin(survey.scans.values[:, RSSI])) - 1, -105.0)
+    both = [features(part, aps, silent_dbm) for part in (test, survey)]
     rows = [np.hstack([rssi, _chords(angle)]) if angles else rssi for rssi, angle in both]
     return list(_neighbours(pairwise_distances(*rows), survey, (min(k, len(survey)),)))[not weighted][1]
 

@@ -77,7 +77,8 @@ async def soak(minutes: float) -> None:
         print(f"fixes resumed within {max(resumes):.1f} s; peaks by quarter: {', '.join(quarters)}")
         logs = site.daemon.logs()
         print(
-            f"running: {site.daemon.process.poll() is None}; {len(logs)} log lines, {sum('exception' in line for line in logs)} with a traceback"
+            f"running: {site.daemon.process.poll() is None}; {len(logs)} log lines,"
+            f" {sum('exception' in line for line in logs)} with a traceback"
         )
         print(f"final status: {site.status}")
 

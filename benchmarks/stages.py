@@ -32,6 +32,13 @@ from fpstream.radiomap.slr import complete
 from fpstream.replaying import Replayer
 from fpstream.service.warmup import warm_up
 
+FRAME_RATE = """new Promise((done) => {
+  let frames = 0;
+  const tick = () => (frames++, requestAnimationFrame(tick));
+  tick();
+  setTimeout(() => done(frames / 5), 5000);
+})"""
+
 
 def timed(work: Callable[[], object], repeats: int = 1) -> tuple[float, object]:
     """The least CPU time of some repeats, and the result."""
@@ -67,7 +74,8 @@ def music() -> None:
                 peer = array_of(array.size)
                 theirs, angles = timed(lambda: [angle_deg(one, peer) for one in iq], 2)  # noqa: B023
                 print(
-                    f"; doa_py {theirs * 1e3:.0f} µs, {np.abs(angles - np.degrees(azimuth[0])).mean():.3f}°; {theirs / seconds:.0f}x",
+                    f"; doa_py {theirs * 1e3:.0f} µs,"
+                    f" {np.abs(angles - np.degrees(azimuth[0])).mean():.3f}°; {theirs / seconds:.0f}x",
                     end="",
                 )
             print(flush=True)
@@ -118,7 +126,8 @@ def warehouse(columns: int, rows: int) -> None:
             errors + [np.hypot(*np.subtract(truth[f.device], (f.x, f.y))) for f in fixes],
         )
     print(
-        f"{len(aps)} APs, {len(xy)} places: rebuild {build_s:.1f} s and {peak_mb:.0f} MB, map {len(radio_map.to_bytes()) / 1e6:.0f} MB;"
+        f"{len(aps)} APs, {len(xy)} places: rebuild {build_s:.1f} s and {peak_mb:.0f} MB,"
+        f" map {len(radio_map.to_bytes()) / 1e6:.0f} MB;"
         f" {1e6 * total_s / len(errors):.0f} µs a fix, error {np.mean(errors):.2f} m",
         flush=True,
     )
@@ -176,16 +185,16 @@ async def page() -> None:
             started = time.monotonic()
             sizes = [len(urllib.request.urlopen(f"{url}/api/live").read()) for _ in range(50)]  # noqa: ASYNC210
             print(
-                f"the page's feed with 500 devices: {(time.monotonic() - started) * 20:.1f} ms and {sizes[0] / 1e3:.0f} kB a request"
+                f"the page's feed with 500 devices: {(time.monotonic() - started) * 20:.1f} ms"
+                f" and {sizes[0] / 1e3:.0f} kB a request"
             )
             async with async_playwright() as playwright:
                 browser = await playwright.chromium.launch(
                     executable_path=processes.program("chromium"), args=["--disable-background-networking"]
                 )
                 await (tab := await browser.new_page()).goto(url)
-                count = "new Promise((done) => { let n = 0; const tick = () => (n++, requestAnimationFrame(tick)); tick(); setTimeout(() => done(n / 5), 5000); })"
                 await site.walk(3, 2, batch=100)
-                _, frames = await asyncio.gather(site.walk(5, 2, batch=100), tab.evaluate(count))
+                _, frames = await asyncio.gather(site.walk(5, 2, batch=100), tab.evaluate(FRAME_RATE))
                 print(f"the page with 500 devices, without a GPU: {frames:.0f} frames a second")
 
 

@@ -6,19 +6,7 @@ from msgspec import Struct
 
 
 class Fault(Struct, frozen=True, forbid_unknown_fields=True):
-    """One fault of one AP, from `start_s` to `end_s` of simulated time.
-
-    | kind     | the AP                                            | amount   |
-    | silent   | publishes nothing                                 |          |
-    | stuck    | repeats what it measured when the fault began     |          |
-    | turned   | points elsewhere, counter-clockwise               | degrees  |
-    | moved    | hangs further along +x                            | metres   |
-    | gain     | reports a different RSSI                          | dB       |
-    | mirrored | has I and Q swapped                               |          |
-    | clock    | has a clock that is off                           | seconds  |
-    | drop     | loses readings at random                          | a share  |
-    | corrupt  | sends snapshots that are NaN, infinite or zero    | a share  |
-    """
+    """One fault of one AP, from `start_s` to `end_s` of simulated time. docs/testing.md describes each kind."""
 
     kind: Literal["silent", "stuck", "turned", "moved", "gain", "mirrored", "clock", "drop", "corrupt"]
     ap: str

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 MAX_SHOWN = 2000  # devices; the page says how many more there are
 MAX_LAYER_SIDE = 300  # cells
+MAX_VIEWERS = 16
 BEARING_S = 3.0
 
 _parse_truth = Parser(dict[str, tuple[float, float]])
@@ -31,8 +32,9 @@ class Feed:
         self._daemon = daemon
         self._fixes: dict[str, Fix] = {}
         self._truth: dict[str, tuple[float, float]] = {}
-        self._chosen, self._chosen_until_s = "", 0.0
-        self._angles: dict[int, tuple[float, float]] = {}  # the chosen device's: AP -> aoa, and when
+        self._true_at_fix: dict[str, tuple[float, float]] = {}
+        self._chosen: dict[str, float] = {}  # the device that each viewer has picked, and when they last asked
+        self._angles: dict[str, dict[int, tuple[float, float]]] = {}  # of those: AP -> aoa, and when
         self._heard: dict[str, None] = {}  # devices that can be surveyed with, though they have no fix yet
         self._swept_s = 0.0
         daemon.positioning.on_results.append(self._note_fixes)
@@ -64,9 +66,9 @@ class Feed:
 
     def live(self, chosen: str) -> dict[str, Any]:
         daemon, now_s, unix_s = self._daemon, time.monotonic(), time.time()
-        if chosen != self._chosen:
-            self._angles = {}
-        self._chosen, self._chosen_until_s = chosen, now_s + BEARING_S
+        recent = [(device, at_s) for device, at_s in self._chosen.items() if now_s - at_s < BEARING_S]
+        self._chosen = dict(recent[-MAX_VIEWERS:]) | {chosen: now_s}
+        self._angles = {device: self._angles.get(device, {}) for device in self._chosen}
         shown = list(self._fixes.values())[:MAX_SHOWN]
         return {
             "connected": daemon.connected,
@@ -80,29 +82,31 @@ class Feed:
                 for f in shown
             ],
             "unplaced": [device for device in self._heard if device not in self._fixes],
-            "truth": self._truth,
-            "bearings": [(ap, aoa) for ap, (aoa, at_s) in self._angles.items() if now_s - at_s < BEARING_S],
+            "truth": self._true_at_fix,
+            "bearings": [(ap, aoa) for ap, (aoa, at_s) in self._angles[chosen].items() if now_s - at_s < BEARING_S],
             "marks": {device: len(collection.scans) for device, collection in daemon.marks.open.items()},
         }
 
     def _note_fixes(self, fixes: list[Fix], _events: list[Event], now_s: float) -> None:
         self._fixes.update((fix.device, fix) for fix in fixes)
+        if self._truth:
+            self._true_at_fix |= {fix.device: self._truth[fix.device] for fix in fixes if fix.device in self._truth}
         if now_s - self._swept_s > 2:
             since, self._swept_s = time.time() - self._daemon.config.tracking.lost_after_s, now_s
             newest = list(self._fixes.items())[-self._daemon.config.limits.devices :]
             self._fixes = {device: fix for device, fix in newest if fix.t > since}
+            self._true_at_fix = {device: xy for device, xy in self._true_at_fix.items() if device in self._fixes}
 
     def _note_readings(self, batches: list[Batch]) -> None:
-        if batches[-1].received_s > self._chosen_until_s:  # nobody is looking
+        if batches[-1].received_s - max(self._chosen.values(), default=-math.inf) > BEARING_S:  # nobody is looking
             self._heard.clear()
             return
         for batch in batches:
             if not self._daemon.pipeline.matcher and len(self._heard) < MAX_SHOWN:
                 self._heard |= dict.fromkeys(batch.devices)
-            if self._chosen in batch.devices and not math.isnan(
-                aoa := batch.values[batch.devices.index(self._chosen)][AOA]
-            ):
-                self._angles[batch.ap] = aoa, batch.received_s
+            for device, angles in self._angles.items():
+                if device in batch.devices and not math.isnan(aoa := batch.values[batch.devices.index(device)][AOA]):
+                    angles[batch.ap] = aoa, batch.received_s
 
     def _note_truth(self, _topic: str, payload: bytes) -> None:
         with contextlib.suppress(BadMessageError):
