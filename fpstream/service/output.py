@@ -19,7 +19,7 @@ class Output:
     def __init__(self, config: Config, link: Link, status_topic: str) -> None:
         self._link, self._prefix = link, config.mqtt.prefix
         self.settings = config.output
-        self.trackers = config.home_assistant and Trackers(config.home_assistant, self._prefix, status_topic)
+        self.trackers = Trackers(config.home_assistant, self._prefix, status_topic) if config.home_assistant else None
         self.fixes = self.events = 0
         self._held: deque[Event] = deque(maxlen=MAX_HELD_EVENTS)
 
