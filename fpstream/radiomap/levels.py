@@ -16,7 +16,7 @@ MARGIN_SPACINGS = 2.5  # how far past the places that it heard an AP's window re
 MIN_CHANCE, MAX_CHANCE = 0.005, 0.97  # packets get lost, and stray ones get through
 UNSURVEYED_DB = 7.0
 HEARING_SPACINGS = 0.6  # how far a place's say on whether the AP is heard reaches
-TREND_VOTE = 0.7  # the trend's say in that, beside 1 for a sample underfoot
+TREND_VOTE = 1.5  # the trend's say in that, beside 1 for a sample underfoot
 
 
 class LevelFit(NamedTuple):
