@@ -92,7 +92,9 @@ def assemble(site: Site, survey: Survey, recipes: Recipes | None = None) -> tupl
     support = np.array([_support(lattice, whole, places.xy[here], places.spacing_m) for whole, here in on_floor])
     posed = np.isin(lattice.floors, [ap.floor for ap in site.aps if ap.position])
     # Floors tend to share an outline, which helps one that has few places of its own.
-    borrowed = np.array([0.3 * min(30 / max(len(here), 1), 1) for _, here in on_floor])[:, None, None] * support.max(axis=0)
+    borrowed = np.array([0.3 * min(30 / max(len(here), 1), 1) for _, here in on_floor])[:, None, None] * support.max(
+        axis=0
+    )
     prior = np.maximum(np.maximum(support, borrowed), UNSURVEYED_PRIOR * posed[:, None, None])
     log_prior = np.log(prior, np.full(prior.shape, -np.inf), where=prior > UNSURVEYED_PRIOR / 5).astype(np.float32)
     fits = {

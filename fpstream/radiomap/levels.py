@@ -44,7 +44,8 @@ def fit_levels(
     if source:
         trend = pathloss.fit_path_loss(source, xy, floor, mean, weight)
     elif len(measured):
-        trend = pathloss.find_source(xy, floor, mean, weight, places.spacing_m)
+        silent = np.delete(places.xy, heard, axis=0), np.delete(places.floor, heard)
+        trend = pathloss.find_source((xy, floor), mean, weight, silent, weakest_dbm, places.spacing_m)
     elif len(heard):
         x, y = places.xy[heard].mean(axis=0)
         trend = pathloss.PathLoss(x, y, 2.0, int(places.floor[heard[0]]))

@@ -44,20 +44,35 @@ def fit_path_loss(source: PathLoss, xy: Real, floor: Index, rssi_dbm: Real, weig
     return source._replace(coefficients=_regress(design[None], rssi_dbm, weight)[0][0])
 
 
-def find_source(xy: Real, floor: Index, rssi_dbm: Real, weight: Real, spacing_m: float) -> PathLoss:
-    """The source position that explains the readings best, searched coarse to fine from the strongest ones."""
-    order = np.argsort(-rssi_dbm)
+def find_source(
+    heard: tuple[Real, Index],
+    rssi_dbm: Real,
+    weight: Real,
+    silent: tuple[Real, Index],
+    weakest_dbm: float,
+    spacing_m: float,
+) -> PathLoss:
+    """The source that best explains the places (xy, floor) that heard it and those that did not.
+
+    It is searched coarse to fine, from the strongest readings.
+    """
+    (xy, floor), order = heard, np.argsort(-rssi_dbm)
     some = order[np.linspace(0, len(order) - 1, min(len(order), SEARCH_PLACES)).astype(int)]
     pull = 10 ** ((rssi_dbm - rssi_dbm.max()) / 10)
     start = pull @ xy / pull.sum()
     levels, level_of = np.unique(floor, return_inverse=True)
     source = PathLoss(start[0], start[1], 2.0, int(levels[np.bincount(level_of, pull).argmax()]))
     reach_m = max(float(np.sqrt(((xy - start) ** 2).sum(axis=1).mean())) / 2, spacing_m)
+    quiet = np.argsort(np.hypot(*(silent[0] - start).T) + 10 * np.abs(silent[1] - source.floor))[:SEARCH_PLACES]
+    both_xy, storeys = np.vstack([xy[some], silent[0][quiet]]), np.append(floor[some], silent[1][quiet]) - source.floor
     centre, stencil = start, np.argwhere(np.ones((5, 5))) - 2
-    for step_m in (reach_m / 1.5, reach_m / 5):
+    for step_m in (reach_m / 1.2, reach_m / 4):
         candidates = centre + stencil * step_m
-        design = _design(xy[some] - candidates[:, None], source.height_m, floor[some] - source.floor)
-        cost = _regress(design, rssi_dbm[some], weight[some], passes=1)[1]
+        design = _design(both_xy - candidates[:, None], source.height_m, storeys)
+        coefficients, cost = _regress(design[:, : len(some)], rssi_dbm[some], weight[some], passes=1)
+        above_db = (design[:, len(some) :] @ coefficients[..., None])[..., 0] - weakest_dbm
+        unheard = 0.15 + 0.85 * expit(1 - above_db / 4)  # even a strong signal is missed now and then
+        cost -= 2 * np.log(unheard).sum(axis=1) * len(some) / len(order)
         centre = candidates[np.argmin(cost + ((candidates - start) ** 2).sum(axis=1) / reach_m**2)]
     return fit_path_loss(source._replace(x=centre[0], y=centre[1]), xy, floor, rssi_dbm, weight)
 
