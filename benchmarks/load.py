@@ -15,7 +15,7 @@ import numpy as np
 from fpsim import World
 
 
-def _packet(kind: int, body: bytes) -> bytes:
+def packet(kind: int, body: bytes) -> bytes:
     length, head = len(body), bytearray([kind])
     while True:
         length, digit = divmod(length, 128)
@@ -24,14 +24,14 @@ def _packet(kind: int, body: bytes) -> bytes:
             return bytes(head) + body
 
 
-def _text(text: str) -> bytes:
-    return len(text).to_bytes(2) + text.encode()
+def text(value: str) -> bytes:
+    return len(value).to_bytes(2) + value.encode()
 
 
-def _connect(port: int) -> socket.socket:
+def connect(port: int) -> socket.socket:
     connection = socket.create_connection(("127.0.0.1", port))
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    connection.sendall(_packet(0x10, _text("MQTT") + b"\x04\x02\x00\x00" + _text("")))
+    connection.sendall(packet(0x10, text("MQTT") + b"\x04\x02\x00\x00" + text("")))
     connection.recv(4)
     return connection
 
@@ -88,7 +88,7 @@ def traffic(world: World, rate: float, seconds: float, batch: int = 0, prefix: s
             devices = msgpack.unpackb(payload).get("devices", [topic.rsplit("/", 1)[1]])
             if devices:
                 part = parts.setdefault(number[devices[0]] // (batch or 1), ([], []))
-                part[0].append(_packet(0x30, _text(f"{prefix}/{topic}") + payload))
+                part[0].append(packet(0x30, text(f"{prefix}/{topic}") + payload))
                 part[1].extend(devices)
         for n, (packets, devices) in enumerate(parts.values()):
             bursts.append(
@@ -111,8 +111,8 @@ class Result(NamedTuple):
 
 def play(port: int, pid: int, bursts: list[Burst], prefix: str = "fpstream", rounds: int = 1) -> Result:
     """With several rounds the traffic repeats, and only the CPU time and the ages mean anything."""
-    sender, listener, chunks = _connect(port), _connect(port), []
-    listener.sendall(_packet(0x82, b"\x00\x01" + _text(f"{prefix}/fix/+") + b"\0" + _text(f"{prefix}/fixes") + b"\0"))
+    sender, listener, chunks = connect(port), connect(port), []
+    listener.sendall(packet(0x82, b"\x00\x01" + text(f"{prefix}/fix/+") + b"\0" + text(f"{prefix}/fixes") + b"\0"))
     listener.recv(6)
 
     def listen() -> None:

@@ -103,6 +103,8 @@ class Grouper(Generic[V]):
             if seq == group.seq or seq is None or group.seq is None:
                 if not group.mask & bit:
                     break
+                if seq is not None and seq == group.seq and now_s - group.opened_s < self.window_s / 2:
+                    return  # the same transmission again, as when it is heard on two channels
                 self._close(group, history)  # the AP has moved on to the next transmission
                 group = self._open(device, history, bit, now_s, seq)  # noqa: PLW2901
                 break
@@ -183,7 +185,7 @@ class Grouper(Generic[V]):
             if seq is None:
                 return now_s - opened_s < self.window_s / 2 and not (history.recent | history.older) & bit
             if seq == its_seq:
-                return now_s - opened_s < LATE_S and not mask & bit
+                return now_s - opened_s < (self.window_s / 2 if mask & bit else LATE_S)
         return False
 
     def _is_stuck(self, history: _History[V], ap: int, now_s: float) -> bool:

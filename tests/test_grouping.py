@@ -91,3 +91,11 @@ def test_at_the_limit_unconfirmed_devices_go_first_and_a_new_id_is_never_refused
         assert not devices.seen(f"once{n}", 1.0).forgotten
     assert [devices.seen(name, 2.0).fixes for name in ("a", "b")] == [3, 3]
     assert len(devices) == 3
+
+
+def test_a_transmission_that_an_ap_reports_twice_gives_one_whole_group_but_a_constant_seq_still_works():
+    grouper, _ = grouper_of()
+    assert send(grouper, [0, 0, 1, 1, 2], 10.0, seq=5) + send(grouper, [2], 10.01, seq=5) + grouper.due(10.19) == [
+        [0, 1, 2]
+    ]
+    assert send(grouper, [0, 1, 2], 10.2, seq=5) == [[0, 1, 2]]

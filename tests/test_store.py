@@ -8,6 +8,8 @@ from fpstream.model.errors import FpstreamError, StoreError, TableError
 from fpstream.service.rebuild import Job, rebuild
 from fpstream.storage import maps, samples
 from fpstream.storage.database import FILE, Database
+from fpstream.wire.payloads import Reading
+from fpstream.wire.survey import Mark
 from rig import ROOT, config_of, fpstream, stored
 
 TABLE = "x,y,rssi:ap1,rssi:AP2\n1,2,-60,-70\n1,2,-60,-70\n9,9,-75,\n"
@@ -117,3 +119,12 @@ def test_a_store_from_the_first_release_opens_whole(tmp_path):
     assert (survey.ids, survey.sessions, ap_ids, counts.samples) == (["s1"], ["first"], ["a", "b"], 1)
     assert (survey.xy.tolist(), survey.scans.values[0, [0, 1, 3]].tolist()) == ([[1.5, 2.0]], [-60.0, 10.0, -30.0])
     assert survey.snapshots[1].tolist() == [[1 + 2j], [3 + 4j]]
+
+
+def test_a_mark_whose_sample_ids_were_imported_is_refused_whole(site):
+    (site / "old.csv").write_text("id,x,y,rssi:ap1\nm1.2,1,2,-60\n")
+    fpstream("survey", "import", "old.csv")
+    with Database(site / "state") as database:
+        with database.transaction() as sql:
+            assert not samples.add_mark(sql, Mark("m1", "tag", 5, 5), [{"ap1": Reading(-70.0)}] * 3)
+        assert samples.load(database, [])[0].ids == ["m1.2"]

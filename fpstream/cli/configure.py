@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile
 from fpstream.model.errors import ConfigError
-from fpstream.storage.files import load_config
+from fpstream.storage.files import load_config, token_of
 
 
 def init(config: ConfigFile = DEFAULT_CONFIG, *, state_dir: str = "state") -> None:
@@ -33,8 +33,6 @@ def check(config: ConfigFile = DEFAULT_CONFIG) -> None:
     settings = load_config(config)
     Login.of(settings.mqtt)
     if settings.http.listen:
-        from fpstream.service.web.server import token_of  # noqa: PLC0415
-
         token_of(settings)
     for plan in settings.plans:
         if not Path(plan.image).is_file():

@@ -70,6 +70,7 @@ def assemble(site: Site, survey: Survey, recipes: Recipes | None = None) -> tupl
     index = np.tile(NO_WINDOW, (len(lattice.floors), len(site.aps), 1))
     noise, tables = np.ones((len(site.aps), 4)), []
     spreads_db: dict[int, float] = {}
+    growth = levels.spread_growth([model.levels for model in models])
     noise[:, IS_LINE] = [line_axis(ap.array) is not None for ap in site.aps]
     for kind, recipe in zip(by_kind, recipes, strict=True):
         blocks, filled = [], 0
@@ -81,7 +82,9 @@ def assemble(site: Site, survey: Survey, recipes: Recipes | None = None) -> tupl
                 fit, floor = model.angles[layer.kind - 1], model.levels.trend.floor
                 blocks.append(angles.angle_cells(fit, floor, window, lattice, places, residual, variance))
             else:
-                blocks.append(levels.level_cells(model.levels, window, lattice, places, surveyed, residual, variance))
+                blocks.append(
+                    levels.level_cells(model.levels, window, lattice, places, surveyed, residual, variance, growth)
+                )
                 spreads_db[model.ap] = round(float(np.sqrt(variance.mean())), 2)
             index[window.level, model.ap, :LEVELS_AT] = window[1:]
             index[window.level, model.ap, LEVELS_AT + layer.kind] = filled

@@ -26,6 +26,7 @@ class LevelFit(NamedTuple):
     heard_share: Real  # of their samples
     measured: Index  # the places with an RSSI
     residual_db: Real  # their mean, less the trend
+    trend_dbm: Real
     weight: Real
     repeats_db2: Real  # squared deviations of samples from their place's mean
 
@@ -59,7 +60,8 @@ def fit_levels(
         near = np.abs(places.xy - (trend.x, trend.y)).max(axis=1) < reach_m
         expected = trend.rssi_dbm(places.xy[near], places.floor[near])
         hearing = pathloss.fit_hearing(expected, everywhere[near], repeat_weight(places.samples[near]), weakest_dbm)
-    return LevelFit(trend, hearing, heard, share, measured, mean - trend.rssi_dbm(xy, floor), weight, repeats)
+    level = trend.rssi_dbm(xy, floor)
+    return LevelFit(trend, hearing, heard, share, measured, mean - level, level, weight, repeats)
 
 
 def windows_of(fit: LevelFit, places: Places, lattice: Lattice, range_m: float) -> list[Window]:
@@ -96,8 +98,23 @@ def spreads(fits: list[LevelFit]) -> tuple[Real, Real]:
     return np.maximum(about_trend, 0.25), np.array(between)
 
 
+def spread_growth(fits: list[LevelFit]) -> float:
+    """By what share the variance grows for each dB. Weak readings scatter less, since the weakest go unheard."""
+    rich = [fit for fit in fits if len(fit.measured) >= 4]
+    above = np.concatenate([[], *(fit.trend_dbm - fit.trend_dbm.mean() for fit in rich)]).clip(-12, 12)
+    squares = np.concatenate([[], *(fit.residual_db**2 / (np.mean(fit.residual_db**2) + 1e-9) for fit in rich)])
+    return float(above @ squares / (above @ above + 3000))
+
+
 def level_cells(
-    fit: LevelFit, window: Window, lattice: Lattice, places: Places, surveyed: Real, residual_db: Real, variance: Real
+    fit: LevelFit,
+    window: Window,
+    lattice: Lattice,
+    places: Places,
+    surveyed: Real,
+    residual_db: Real,
+    variance: Real,
+    growth: float,
 ) -> Real:
     """(cells, LEVEL_FIELDS). `surveyed` is `evidence` over the whole lattice, as if every sample had been heard."""
     floor = lattice.floors[window.level]
@@ -108,6 +125,8 @@ def level_cells(
         heard = evidence(lattice, window, places, fit.heard[here], fit.heard_share[here]) if here.any() else 0.0
         chance = (heard + TREND_VOTE * fit.hearing.chance(trend + residual_db)) / (surveyed[window.slices] + TREND_VOTE)
     chance = chance.clip(MIN_CHANCE, MAX_CHANCE)
+    if len(fit.measured):
+        variance = variance * (1 + growth * (trend + residual_db - fit.trend_dbm.mean())).clip(0.5, 2)
     fields = [*planes(trend + residual_db, variance, lattice.cell_m), np.log(chance), np.log1p(-chance)]
     return np.stack(fields, axis=-1, dtype=np.float32).reshape(-1, len(fields))
 

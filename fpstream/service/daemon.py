@@ -148,7 +148,7 @@ class Daemon:
                     if self._peer:
                         self._peer.on_connect()
                 payload = msgspec.json.encode(status)
-                if payload != sent and self.control.publish(self._status_topic, payload, 1, retain=True):
+                if payload != sent and self.control.publish(self._status_topic, payload, 1, retain=True) is not None:
                     sent = payload
                 self.online.set()
             summary = f"online; map {status.map} from {status.map_samples} of {status.samples} samples"

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import hashlib
 import signal
 import sys
 from pathlib import Path
@@ -18,10 +19,19 @@ from fpstream.service.logs import Sparing, log
 from fpstream.service.mqtt import Login
 from fpstream.service.warmup import warm_up
 from fpstream.storage.database import sole_daemon
-from fpstream.storage.files import load_config
+from fpstream.storage.files import load_config, token_of
 
 READY_WAIT_S = 2.0  # a broker that is down must not hold up systemd's start job
 SOFT = ("zones", "map", "matching", "tracking", "output")  # these change in place, and tracks go on
+
+
+def _secrets_of(config: Config) -> bytes:
+    """Changes when a password, token or certificate is replaced under its old name."""
+    mqtt, digest = config.mqtt, hashlib.sha256()
+    for name in filter(None, (mqtt.password_file, mqtt.ca_file, mqtt.cert_file, mqtt.key_file, config.http.token_file)):
+        with contextlib.suppress(OSError):
+            digest.update(Path(name).read_bytes())
+    return digest.digest()
 
 
 class Process:
@@ -29,6 +39,7 @@ class Process:
         self._path, self._worker = path, worker
         self._signals: asyncio.Queue[signal.Signals] = asyncio.Queue()
         self._broker = EmbeddedBroker()
+        self._secrets = b""
         self.ready = asyncio.Event()
 
     def stop(self) -> None:
@@ -58,6 +69,8 @@ class Process:
         if not 0 <= self._worker < (count := config.workers.count if config.workers else 1):
             raise ConfigError(f"{self._path}: there is no worker {self._worker} of {count}. Raise [workers] count.")
         Login.of(config.mqtt)
+        if config.http.listen:
+            token_of(config)
         return config
 
     async def _serve(self, config: Config) -> tuple[Config, Config | None]:
@@ -65,6 +78,7 @@ class Process:
         async with contextlib.AsyncExitStack() as stack:
             if self._worker == 0:
                 stack.enter_context(sole_daemon(Path(config.storage.dir)))
+            self._secrets = _secrets_of(config)
             daemon = Daemon(config, self._worker)
             work = await daemon.open(stack)
             if config.mqtt.url:
@@ -97,7 +111,8 @@ class Process:
             except FpstreamError as error:
                 log.error("config not reloaded; the old one stays", cause=str(error))
             else:
-                if replace(daemon.config, **{name: getattr(config, name) for name in SOFT}) != config:
+                softened = replace(daemon.config, **{name: getattr(config, name) for name in SOFT})
+                if softened != config or _secrets_of(config) != self._secrets:
                     log.info("config reloaded; restarting with it")
                     return config
                 daemon.reconfigure(config)

@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
 
 import aiomqtt
+from paho.mqtt.client import MQTTMessage, MQTTMessageInfo
 
 from fpstream.config import Mqtt
 from fpstream.model.errors import ConfigError, FpstreamError
@@ -75,10 +76,11 @@ class Link:
     def connected(self) -> bool:
         return self._client is not None
 
-    def publish(self, topic: str, payload: bytes, qos: int = 0, *, retain: bool = False) -> bool:
-        """Queue a message. False if there is no connection."""
-        # aiomqtt's own publish waits for each message to be written, at four times the cost of its paho client's.
-        return self._client is not None and not self._client._client.publish(topic, payload, qos, retain).rc
+    def publish(self, topic: str, payload: bytes, qos: int = 0, *, retain: bool = False) -> MQTTMessageInfo | None:
+        """Queue a message. None if there is no connection."""
+        # aiomqtt's own publish waits for each message to be written, at several times the cost of its paho client's.
+        receipt = self._client._client.publish(topic, payload, qos, retain) if self._client else None
+        return None if receipt is None or receipt.rc else receipt
 
     def drain(self, until_s: float) -> bool:
         """Read what has arrived, which aiomqtt does at one message a turn of the event loop. True if time ran out."""
@@ -146,15 +148,7 @@ class Link:
                 future.add_done_callback(lambda done: done.cancelled() or done.exception())
 
     def _new_client(self) -> aiomqtt.Client:
-        link, settings = self, self._login.settings
-
-        class Handover(asyncio.Queue[aiomqtt.Message]):
-            """Passes each message straight on. Iterating over aiomqtt's queue costs a task for each."""
-
-            def put_nowait(self, item: aiomqtt.Message) -> None:
-                link._received += 1
-                link._on_message(item.topic.value, item.payload, item.retain)
-
+        settings = self._login.settings
         options = [
             (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
             (socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BUFFER_BYTES),
@@ -164,7 +158,6 @@ class Link:
             username=settings.username,
             password=self._login.password,
             identifier=self._name,
-            queue_type=Handover,
             will=aiomqtt.Will(*self.will, qos=1, retain=True) if self.will else None,
             timeout=TIMEOUT_S,
             keepalive=10,
@@ -175,7 +168,14 @@ class Link:
         )
         client._client.connect_timeout = TIMEOUT_S
         client._client.disable_logger()
+        client._client.on_message = self._hand_over
         return client
+
+    def _hand_over(self, _client: object, _data: object, message: MQTTMessage) -> None:
+        """In place of aiomqtt's queue, which costs a task a message and drops the connection over an odd topic."""
+        self._received += 1
+        with contextlib.suppress(UnicodeDecodeError):
+            self._on_message(message.topic, message.payload, message.retain)  # type: ignore[arg-type]
 
     async def _until_closed(self, client: aiomqtt.Client) -> None:
         with contextlib.suppress(aiomqtt.MqttError):

@@ -1,6 +1,7 @@
 """Publishes fixes and events."""
 
 from collections import deque
+from collections.abc import Callable
 
 import msgspec
 
@@ -14,7 +15,7 @@ BATCH_FIXES = 1000  # keeps a `fixes` message well under 1 MiB
 
 
 class Output:
-    """A fix that finds no connection is dropped, since it would be stale. Events wait for the next connection."""
+    """A fix that finds no connection is dropped, since it would be stale. An event is kept until the broker has it."""
 
     def __init__(self, config: Config, link: Link, status_topic: str) -> None:
         self._link, self._prefix = link, config.mqtt.prefix
@@ -22,6 +23,7 @@ class Output:
         self.trackers = Trackers(config.home_assistant, self._prefix, status_topic) if config.home_assistant else None
         self.fixes = self.events = 0
         self._held: deque[Event] = deque(maxlen=MAX_HELD_EVENTS)
+        self._sent: deque[tuple[Event, Callable[[], bool], int]] = deque()  # with its receipt, and the connection
 
     def announce(self) -> None:
         for topic, payload, retain in self.trackers.discovery() if self.trackers else ():
@@ -37,10 +39,24 @@ class Output:
             for fix in fixes:
                 publish(f"{prefix}/fix/{fix.device}", encode(fix), retain=settings.retain)
         self.fixes += len(fixes)
-        self._held += events
-        while self._held and publish(f"{prefix}/event/{self._held[0].device}", msgspec.json.encode(self._held[0]), 1):
-            event, self.events = self._held.popleft(), self.events + 1
-            if settings.retain and event.event == "lost":
-                publish(f"{prefix}/fix/{event.device}", b"", retain=True)
+        self._send(events)
         for topic, payload, retain in self.trackers.updates(fixes, events, now_s) if self.trackers else ():
             publish(topic, payload, retain=retain)
+
+    def _send(self, events: list[Event]) -> None:
+        link, prefix, held, sent = self._link, self._prefix, self._held, self._sent
+        while sent and sent[0][1]():
+            sent.popleft()
+            self.events += 1
+        if sent and sent[0][2] != link.connections:
+            held.extendleft(event for event, _, _ in reversed(sent))
+            sent.clear()
+        held += events
+        while (
+            held
+            and (receipt := link.publish(f"{prefix}/event/{held[0].device}", msgspec.json.encode(held[0]), 1))
+            is not None
+        ):
+            sent.append((event := held.popleft(), receipt.is_published, link.connections))
+            if self.settings.retain and event.event == "lost":
+                link.publish(f"{prefix}/fix/{event.device}", b"", retain=True)

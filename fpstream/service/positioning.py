@@ -84,8 +84,9 @@ class Positioning:
         if fixes or events or tick:
             for consumer in self.on_results:
                 consumer(fixes, events, now_s)
-        if fixes:
+        if fixes or (messages and pipeline.grouper.deadline_s == math.inf):  # readings have gone all the way through
             self._failures = 0
+        if fixes:
             self.on_latency(time.monotonic() + epoch_s - fixes[0].t)
 
     def _count_shed(self, message: Message) -> None:

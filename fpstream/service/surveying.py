@@ -139,8 +139,8 @@ class SurveyDesk:
                 self._marks.finish(collection, time.monotonic())
                 ack = Ack(mark.id, False, f"no AP heard {mark.device} during the mark", retry=True)
                 if collection.scans:
-                    await self._write(lambda sql: samples.add_mark(sql, mark, collection.scans))
-                    ack = Ack(mark.id, True, samples=len(collection.scans))
+                    stored = await self._write(lambda sql: samples.add_mark(sql, mark, collection.scans))
+                    ack = Ack(mark.id, True, samples=len(collection.scans)) if stored else Ack(mark.id, False, CONFLICT)
         except StoreError as error:
             ack = Ack(mark.id, False, str(error), retry=True)
         finally:
@@ -152,10 +152,10 @@ class SurveyDesk:
     async def _write(self, work: Callable[[sqlite3.Connection], T]) -> T:
         try:
             result, self.error = await self._store.run(work, write=True), None
-        except StoreError as error:
+        except Exception as error:  # whatever it is, the sender gets an answer and fixes go on
             self.error = str(error)
             self._log.warn("write", "the survey cannot be written", cause=self.error)
-            raise
+            raise StoreError(self.error) from error
         finally:
             self.on_stored()
         return result

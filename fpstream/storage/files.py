@@ -10,9 +10,10 @@ import msgspec
 from bs4.dammit import UnicodeDammit
 from msgspec.structs import replace
 
-from fpstream.config import Config, parse_config
+from fpstream.config import Config, is_loopback, parse_config
 from fpstream.model.errors import ConfigError, FpstreamError
 
+MIN_TOKEN = 16
 MAX_CONFIG_BYTES = 8 << 20  # 10,000 APs take about 2 MB
 
 
@@ -35,7 +36,7 @@ def load_config(path: Path) -> Config:
     config = parse_config(read_text(path, MAX_CONFIG_BYTES, ConfigError), str(path))
 
     def resolved(table: msgspec.Struct, *keys: str) -> msgspec.Struct:
-        named = {key: Path(name).expanduser() for key in keys if (name := getattr(table, key))}
+        named = {key: name for key in keys if (name := getattr(table, key))}
         return replace(table, **{key: str(path.absolute().parent / name) for key, name in named.items()})
 
     return replace(
@@ -58,6 +59,17 @@ def read_secret(file: str | None, variable: str, credential: str) -> str | None:
     if not (secret := read_text(path, 1 << 20, ConfigError).strip("\n")):
         raise ConfigError(f"{path}: the file is empty. Write the secret into it.")
     return secret
+
+
+def token_of(config: Config) -> str | None:
+    token = read_secret(config.http.token_file, "FPSTREAM_HTTP_TOKEN", "http-token")
+    if token is None and not is_loopback(config.http.address[0]):
+        raise ConfigError(
+            "http listen is not on loopback, and positions are private. Add token_file, or use 127.0.0.1."
+        )
+    if token is not None and len(token) < MIN_TOKEN:
+        raise ConfigError(f"the HTTP token is too short to be safe. Use {MIN_TOKEN} characters or more.")
+    return token
 
 
 def create_private(path: Path, *, exclusive: bool = False) -> BinaryIO:

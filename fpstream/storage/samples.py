@@ -59,14 +59,17 @@ def find_mark(sql: sqlite3.Connection, mark: Mark) -> tuple[bool, int] | None:
     return (row[0] == _encode(mark), row[1]) if row else None
 
 
-def add_mark(sql: sqlite3.Connection, mark: Mark, scans: list[dict[str, Reading]]) -> None:
-    """A dot cannot be in an id that was sent, so these samples' ids are free."""
-    add(
-        sql,
-        (Sample(f"{mark.id}.{n}", mark.x, mark.y, scan, mark.floor, mark.session) for n, scan in enumerate(scans, 1)),
-    )
+def add_mark(sql: sqlite3.Connection, mark: Mark, scans: list[dict[str, Reading]]) -> bool:
+    """False, with nothing stored, if its samples' ids are taken, as by the import of an export."""
+    taken = [
+        Sample(f"{mark.id}.{n}", mark.x, mark.y, scan, mark.floor, mark.session) for n, scan in enumerate(scans, 1)
+    ]
+    if add(sql, taken)[1]:
+        sql.rollback()
+        return False
     row = mark.id, mark.session or DEFAULT_SESSION, _encode(mark), len(scans)
-    sql.execute("INSERT OR IGNORE INTO marks VALUES (?, ?, ?, ?)", row)
+    sql.execute("INSERT INTO marks VALUES (?, ?, ?, ?)", row)
+    return True
 
 
 def remove_session(database: Database, session: str) -> int:

@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 Rssi = Annotated[float, Meta(ge=limits.RSSI_MIN_DBM, le=limits.RSSI_MAX_DBM)]
 Elevation = Annotated[float, Meta(ge=-90, le=90)]
+Size = Annotated[int, Meta(ge=0, lt=1 << 31)]
 Format = Literal["cf32_le", "ci16_le"]
 
 is_id = re.compile(limits.ID_PATTERN).fullmatch
@@ -29,8 +30,9 @@ class Reading(Struct, gc=False, omit_defaults=True):
     aoa: Degrees | None = None
     elevation: Elevation | None = None
     iq: bytes | None = None
-    shape: tuple[int, int] | None = None
-    format: Format = "cf32_le"
+    shape: tuple[Size, Size] | None = None
+    format: Size = Annotated[int, Meta(ge=0, lt=1 << 31)]
+Format = "cf32_le"
 
     def __post_init__(self) -> None:
         if self.rssi is None and self.aoa is None and self.iq is None:
@@ -46,7 +48,7 @@ class Parser(Generic[T]):
             return (self._msgpack if payload and payload[0] in MSGPACK_MAP else self._json).decode(payload)
         except msgspec.ValidationError as error:
             raise BadMessageError("field", str(error)[:200]) from None
-        except (ValueError, OverflowError, msgspec.DecodeError) as error:
+        except (ValueError, TypeError, OverflowError, msgspec.DecodeError) as error:
             raise BadMessageError("encoding", f"neither a msgpack map nor a JSON object: {str(error)[:200]}") from None
         except RecursionError:
             raise BadMessageError("limit", "the payload is nested too deeply") from None

@@ -107,6 +107,8 @@ async def test_samples_and_marks_are_acknowledged_as_the_protocol_says(fpstream_
     assert await answer("sample", sample, "s1") == (True, False)
     assert await answer("sample", sample | {"x": 5}, "s1") == (False, False)
     assert await answer("sample", sample | {"id": "s2", "x": 5000}, "s2") == (False, False)
+    huge = sample | {"id": "s3", "readings": {"ap1": {"rssi": -50, "shape": [10**20, 1]}}}
+    assert await answer("sample", json.dumps(huge).encode(), "s3") == (False, False)
     assert await answer("sample", b"\xc1", None) == (False, False)
     await site.until(lambda: site.status["samples"] == 1)
 

@@ -4,6 +4,9 @@ import os
 import resource
 import signal
 
+import pytest
+
+from benchmarks import load
 from benchmarks.kills import kill_repeatedly
 from support import children_of, command, fixes_resume, http, is_running, metrics, on, prepared
 
@@ -128,3 +131,26 @@ async def test_overload_sheds_and_counts_readings_but_no_survey_data(tmp_path, f
         assert {fix["device"] for fix in site.fixes} >= set(site.world.devices)
         site.world.devices = ["after1", "after2", "after3"]
         assert await fixes_resume(site)
+
+
+async def test_a_retained_message_with_a_wildcard_in_its_topic_does_not_stop_fixes(fpstream_site):
+    with load.connect(fpstream_site.port) as raw:  # a client library would refuse to send it
+        raw.sendall(load.packet(0x31, load.text("fpstream/obs/ap1/a+b") + b'{"rssi": -60}'))
+        await asyncio.sleep(0.3)
+    assert len(await fpstream_site.walk(1)) > 15
+
+
+@on("mosquitto")
+@pytest.mark.parametrize("fpstream_config", ["[tracking]\nlost_after_s = 1"])
+async def test_events_sent_to_a_broker_that_stalls_and_dies_are_sent_again(fpstream_site):
+    site = fpstream_site
+    await site.walk(0.6)
+    site.broker.send(signal.SIGSTOP)
+    await asyncio.sleep(2.5)
+    site.daemon.send(signal.SIGSTOP)  # so that the test is listening again before the daemon is back
+    site.broker.stop(signal.SIGKILL)
+    await site.until(lambda: not site.subscribed)
+    site.broker.start()
+    await site.until(lambda: site.subscribed)
+    site.daemon.send(signal.SIGCONT)
+    await site.until(lambda: {event["device"] for event in site.events} == set(site.world.devices))

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import signal
 import ssl
 import subprocess
 
@@ -149,8 +150,12 @@ async def test_http_refuses_other_sites_and_other_names_and_needs_its_token_when
         assert (await http(f"{site.url}/api/mark", "POST", data=str(mark)))[0] == 415
         assert [path for path in tmp_path.glob("state/**/*") if path.stat().st_mode & 0o077] == []
         site.daemon.stop()
-        site.daemon.env = {"FPSTREAM_HTTP_TOKEN": "t" * 20}
+        (tmp_path / "token").write_text("guess" * 4)
+        site.config_file.write_text(site.config_file.read_text().replace("[http]", '[http]\ntoken_file = "token"'))
         await site.start()
+        (tmp_path / "token").write_text("t" * 20)
+        site.daemon.send(signal.SIGHUP)
+        await site.until(lambda: [line["event"] for line in site.daemon.logs()].count("ready") == 3)
         for path in ("api/live", "api/site", "api/plan/0", "metrics"):
-            assert (await http(f"{site.url}/{path}", headers={"Authorization": "Bearer guess"}))[0] == 401
+            assert (await http(f"{site.url}/{path}", headers={"Authorization": "Bearer " + "guess" * 4}))[0] == 401
         assert (await http(f"{site.url}/api/live", headers={"Authorization": "Bearer " + "t" * 20}))[0] == 200

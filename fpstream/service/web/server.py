@@ -17,19 +17,18 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from fpstream.config import Config, is_loopback
+from fpstream.config import is_loopback
 from fpstream.model.errors import BadMessageError, ConfigError, StoreError
 from fpstream.service.logs import log
 from fpstream.service.web import feed
 from fpstream.service.web.metrics import registry_of
 from fpstream.storage import samples
-from fpstream.storage.files import read_secret
+from fpstream.storage.files import token_of
 from fpstream.wire.survey import Ack, parse_mark
 
 if TYPE_CHECKING:
     from fpstream.service.daemon import Daemon
 
-MIN_TOKEN = 16
 MAX_PLACES = 20_000
 PAGE = {"/": "index.html", "/page.css": "page.css", "/page.js": "page.js", "/draw.js": "draw.js"}  # these hold no data
 TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
@@ -40,17 +39,6 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
-
-
-def token_of(config: Config) -> str | None:
-    token = read_secret(config.http.token_file, "FPSTREAM_HTTP_TOKEN", "http-token")
-    if token is None and not is_loopback(config.http.address[0]):
-        raise ConfigError(
-            "http listen is not on loopback, and positions are private. Add token_file, or use 127.0.0.1."
-        )
-    if token is not None and len(token) < MIN_TOKEN:
-        raise ConfigError(f"the HTTP token is too short to be safe. Use {MIN_TOKEN} characters or more.")
-    return token
 
 
 def _json(value: object, status: int = 200) -> web.Response:
