@@ -212,13 +212,16 @@ def parse_config(text: str, name: str = "config.toml") -> Config:
     try:
         tables = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{name}: {error}. Text needs straight quotes, and decimals need a point.") from None
+        twice = "twice" in str(error) or "overwrite" in str(error)
+        fix = "Merge the two" if twice else "Check that line: text needs straight quotes, and decimals a point"
+        raise ConfigError(f"{name}: {error}. {fix}.") from None
     except RecursionError:
         raise ConfigError(f"{name}: brackets are nested too deeply.") from None
     try:
         return msgspec.convert(tables, Config)
     except msgspec.ValidationError as error:
-        raise ConfigError(f"{name}: {_explain(str(error), tables)}.") from None
+        cause = _explain(str(error), tables)
+        raise ConfigError(f"{name}: {cause}{'?' if 'Did you mean' in cause else '.'}") from None
 
 
 def _explain(message: str, tables: dict[str, Any]) -> str:
@@ -244,6 +247,8 @@ def _explain(message: str, tables: dict[str, Any]) -> str:
         cause = f'"{missing[1]}" is missing. Add {"an [[ap]] table for each AP" if missing[1] == "ap" else "it"}'
     elif cause.startswith("Invalid enum"):
         cause = f"{value!r} is not known. Use one of {', '.join(map(repr, info.values))}"
+    elif "matching regex" in cause and limits.ID_PATTERN[:9] not in cause:
+        cause = f"{value!r} is not a path. Name one, or remove the key"
     elif "matching regex" in cause:
         cause = f"{value!r} is not allowed. Use 1 to 64 letters, digits, '_', ':' or '-'"
     elif cause.startswith("Expected"):

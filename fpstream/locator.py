@@ -1,5 +1,6 @@
 """Positioning without MQTT: the Python API, and what `locate` and `evaluate` run."""
 
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -11,15 +12,16 @@ import numpy as np
 
 from fpstream.config import Config, Matching, SiteTable
 from fpstream.learning.build import build_map
-from fpstream.model.errors import BadMessageError, TableError
+from fpstream.model.errors import BadMessageError, InputWarning, TableError
 from fpstream.model.numeric import Real
-from fpstream.model.records import COV, X_M, Y_M, Batch, Fix, Method, Scans, Survey
+from fpstream.model.records import AOA, COV, RSSI, X_M, Y_M, Batch, Fix, Method, Scans, Survey
 from fpstream.model.site import AccessPoint
 from fpstream.pipeline import Pipeline
-from fpstream.radiomap.map import RadioMap
-from fpstream.storage.csvfile import fold
+from fpstream.radiomap.map import ANGLES_AT, RadioMap
+from fpstream.storage.aptable import read_aps
+from fpstream.storage.csvfile import fold, some
 from fpstream.storage.files import load_config
-from fpstream.storage.tables import Layout, Table, read_aps, read_table
+from fpstream.storage.tables import Layout, Table, read_table
 from fpstream.tracking.filter import LEVEL, R95_M, RAW_CRLB_M, VX, VY
 from fpstream.wire.readings import ReadingDecoder
 
@@ -113,11 +115,13 @@ class Locator:
     def locate_table(
         self, table: Table, *, track: bool = False, advance: Callable[[int], None] = lambda rows: None
     ) -> Located:
-        known = table.indexed_by(self.config.site.ap_ids)[0].survey.scans
+        indexed, unknown = table.indexed_by(self.config.site.ap_ids)
+        known = indexed.survey.scans
         if len(table.survey.scans.ap) and not len(known.ap):
             raise TableError(
                 f"{table.path}: none of its APs, such as {table.ap_ids[0]!r}, is in the survey or the AP table."
             )
+        self._warn_of_unusable(table.path, known, unknown)
         if not track:
             return self.locate_rows(known, advance=advance)
         if table.t is None:
@@ -130,6 +134,17 @@ class Locator:
                 )
             last[device] = t
         return self.locate_rows(known, table.devices, table.t, advance)
+
+    def _warn_of_unusable(self, path: Path, scans: Scans, unknown: list[str]) -> None:
+        header, windows = self.map.header, self.map.cells.windows
+        with_angles = np.unique(scans.ap[~np.isnan(scans.values[:, AOA])]).tolist()
+        blind = [header.ap_ids[ap] for ap in with_angles if windows[:, ap, ANGLES_AT].max() < 0]
+        notes = [f"the readings of {some(unknown)}, which neither the survey nor the AP table has"] * bool(unknown)
+        notes += [f"the angles of {some(blind)}, which have no heading_deg and no angles in the survey"] * bool(blind)
+        if with_angles and (method := self.config.matching.method) in ("wknn", "knn", "nn"):
+            notes += [f"all angles, since {method} uses RSSI alone"] * bool(np.isnan(scans.values[:, RSSI]).all())
+        for note in notes:
+            warnings.warn(f"{path}: ignoring {note}.", InputWarning, stacklevel=2)
 
 
 def read_site(

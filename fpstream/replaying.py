@@ -37,7 +37,7 @@ def choose_map(config: Config, version: int | None, survey: Path | None) -> tupl
 
 class Replayer:
     def __init__(self, config: Config, radio_map: RadioMap, version: int) -> None:
-        self.bad, self.first_bad = 0, ""
+        self.bad, self.first_bad, self.samples = 0, "", radio_map.header.samples
         self.pipeline, self._decode = Pipeline(config, self._on_bad), ReadingDecoder(config, self._on_bad, worker=None)
         self.pipeline.use(self.pipeline.prepare(radio_map), version)
         self._tick_s = -math.inf

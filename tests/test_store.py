@@ -128,3 +128,11 @@ def test_a_mark_whose_sample_ids_were_imported_is_refused_whole(site):
         with database.transaction() as sql:
             assert not samples.add_mark(sql, Mark("m1", "tag", 5, 5), [{"ap1": Reading(-70.0)}] * 3)
         assert samples.load(database, [])[0].ids == ["m1.2"]
+
+
+def test_a_table_in_another_layout_imports_into_a_config_made_from_it(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "raw.csv").write_text("WAP1,WAP2,LON,LAT\n100,-80,-7541.2,4864920.7\n")
+    fpstream("init", "--aps-from", "raw.csv", "--rssi-columns", "WAP*")
+    fpstream(*["survey", "import", "raw.csv", "--x-column", "LON", "--y-column", "LAT", "--rssi-columns", "WAP*", "--not-heard", "100"])
+    assert exported(capsys)[1].endswith(",raw,-7541.2,4864920.7,0,,-80.0")

@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fpstream.model.errors import TableError
+from fpstream.model.errors import InputWarning, TableError
 from fpstream.model.records import Scans, Survey
-from fpstream.storage.tables import Layout, read_aps, read_table, write_survey
+from fpstream.storage.aptable import read_aps
+from fpstream.storage.tables import Layout, read_table, write_survey
 
 CLEAN = "x,y,floor,rssi:a,rssi:b,aoa:a\n1.5,2,0,-60.5,,10\n3,4.25,1,,-70,-20.5\n"
 
@@ -122,3 +123,10 @@ def test_the_ap_table_needs_only_its_first_three_columns(saved):
     assert (second.heading_deg, second.array.kind) == (90, "ula")
     with pytest.raises(TableError, match='row 3, column "ap"'):
         read_aps(saved("ap,x,y\na,1,2\nA,3,4\n"), 1.2)
+
+
+def test_a_misspelt_column_is_pointed_out(saved):
+    with pytest.warns(InputWarning, match="ignoring the columns level, rssi_b"):
+        read_table(saved(CLEAN.replace("floor", "level").replace("rssi:b", "rssi_b")))
+    with pytest.warns(InputWarning, match="ignoring the columns heading"):
+        read_aps(saved("ap,x,y,heading\na,1,2,90\n"), 1.2)

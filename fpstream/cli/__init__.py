@@ -1,8 +1,10 @@
 """The command line. Each command is imported only when it is run."""
 
 import gc
+import io
 import os
 import sys
+import warnings
 from importlib.metadata import version
 
 from cyclopts import App, Parameter
@@ -42,9 +44,16 @@ def main() -> None:
     for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(variable, "1")
     gc.set_threshold(50_000, 20, 100)  # millions of small records are made, and almost no cycles
+    warnings.formatwarning = lambda message, *_, **__: f"fpstream: {message}\n"  # type: ignore[assignment]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         app()
+    except KeyboardInterrupt:
+        sys.exit(130)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (FpstreamError, OSError) as error:
+    except OSError as error:
+        sys.exit(f"fpstream: {error.filename}: {error.strerror}." if error.filename else f"fpstream: {error}")
+    except FpstreamError as error:
         sys.exit(f"fpstream: {error}")

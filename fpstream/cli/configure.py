@@ -5,19 +5,38 @@ from importlib.resources import files
 from pathlib import Path
 
 from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile
+from fpstream.config import parse_config
 from fpstream.model.errors import ConfigError
 from fpstream.storage.files import load_config, token_of
 
 
-def init(config: ConfigFile = DEFAULT_CONFIG, *, state_dir: str = "state") -> None:
+def init(
+    config: ConfigFile = DEFAULT_CONFIG,
+    *,
+    state_dir: str = "state",
+    aps_from: Path | None = None,
+    rssi_columns: str | None = None,
+) -> None:
     """Write a starter config. It works as it is, with `fpstream simulate`.
 
     Parameters
     ----------
     state_dir
         The folder for the survey and the maps.
+    aps_from
+        A survey table. The config then lists its APs, with no poses and no bounds.
+    rssi_columns
+        A pattern, such as 'WAP*', for that table's RSSI columns, if they are named after their AP alone.
     """
     text = (files("fpstream") / "starter.toml").read_text(encoding="utf-8")
+    if aps_from:
+        from fpstream.storage.tables import Layout, read_ap_ids  # noqa: PLC0415
+
+        ids = read_ap_ids(aps_from, Layout(rssi_columns=rssi_columns))
+        text = text[text.index("[mqtt]") : text.index("[site]")] + "\n".join(
+            f"[[ap]]\nid = {json.dumps(ap)}\n" for ap in ids
+        )
+        parse_config(text, str(aps_from))
     try:
         with config.open("x", encoding="utf-8") as file:
             file.write(text.replace('dir = "state"', f"dir = {json.dumps(state_dir, ensure_ascii=False)}"))
@@ -39,6 +58,9 @@ def check(config: ConfigFile = DEFAULT_CONFIG) -> None:
             raise ConfigError(f"{config}: plan image {plan.image} is not a file. Correct the path.")
     aps = settings.aps
     posed = sum(ap.heading_deg is not None for ap in aps)
-    print(f"{config} is valid: {len(aps)} APs, {posed} of them with a pose, and {len(settings.zones)} zones.")
+    print(f"{config} is valid: {len(aps)} APs, {posed} of them with a pose; zones: {len(settings.zones)}.")
+    for ap in aps:
+        if ap.position and not (settings.site.admits(*ap.position[:2], 20) and -10 < ap.position[2] < 50):
+            print(f"{ap.id} is far outside the site, at {list(ap.position)}. Positions are in metres.")
     if not any(ap.position for ap in aps):
         print("No AP has a position, so fixes begin once there is a survey.")

@@ -1,9 +1,10 @@
 """fpstream evaluate."""
 
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Annotated, Literal, get_args
 
 import msgspec
+from cyclopts import Parameter
 
 from fpstream.cli.common import Height, progress, show
 from fpstream.cli.locate import ApFile, Columns, SurveyFile, Track, built
@@ -19,7 +20,7 @@ def evaluate(
     *,
     survey: SurveyFile = None,
     aps: ApFile = None,
-    method: tuple[Method | Literal["all"], ...] = ("posterior",),
+    method: Annotated[tuple[Literal[Method, "all"], ...], Parameter(show_default=False)] = ("posterior",),
     track: Track = False,
     json: bool = False,
     plot: Path | None = None,
@@ -33,7 +34,7 @@ def evaluate(
     test
         A table of readings with their true x, y and floor.
     method
-        The estimator. Repeat it, or say all, to compare.
+        The estimator, by default posterior. Repeat it, or say all, to compare.
     json
         Print JSON: one object, or a list of them for several methods.
     plot

@@ -12,6 +12,7 @@ from fpstream.cli.client import Client
 from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, Positive, run_until_stopped, say
 from fpstream.config import Config
 from fpstream.model.errors import FpstreamError
+from fpstream.service.mqtt import Link
 from fpstream.storage.files import load_config
 from fpstream.wire.survey import Ack, Mark, parse_ack, parse_mark
 
@@ -61,15 +62,11 @@ async def _guide(config: Config, template: Mark, only: Place | None) -> None:
             mark = msgspec.structs.replace(
                 template, id=f"mark-{secrets.token_hex(8)}", x=place[0], y=place[1], floor=place[2]
             )
-            parse_mark(payload := msgspec.json.encode(mark))
+            parse_mark(msgspec.json.encode(mark))
             say(f"Recording {mark.device} at ({mark.x:g}, {mark.y:g}): stand still for {mark.seconds:g} s.")
-            client.link.publish(f"{config.mqtt.prefix}/survey/mark", payload, 1)
-            ack = Ack(None, False, "the daemon did not answer")
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(mark.seconds + config.grouping.max_age_s + 15):
-                    while (answer := await acks.get()).id != mark.id:
-                        pass
-                    ack = answer
+            ack = await _answer(
+                client.link, f"{config.mqtt.prefix}/survey/mark", mark, acks, config.grouping.max_age_s + 15
+            )
             if only and not ack.ok:
                 raise FpstreamError(f"{ack.error}.")
             done += [place] * ack.ok
@@ -82,6 +79,21 @@ async def _guide(config: Config, template: Mark, only: Place | None) -> None:
                 if following := client.advice(done):
                     print("Most useful next place: {:g} {:g} on floor {}".format(*following))
                 return
+
+
+async def _answer(link: Link, topic: str, mark: Mark, acks: asyncio.Queue[Ack], patience_s: float) -> Ack:
+    link.publish(topic, msgspec.json.encode(mark), 1)
+    try:
+        async with asyncio.timeout(mark.seconds + patience_s):
+            while (ack := await acks.get()).id != mark.id:
+                pass
+    except TimeoutError:
+        return Ack(None, False, "the daemon did not answer")
+    except asyncio.CancelledError:  # after Ctrl-C the surveyor walks off, and must not be recorded as standing here
+        told = await link.deliver(topic, msgspec.json.encode(msgspec.structs.replace(mark, cancel=True)))
+        say("Cancelled." if told else "The daemon cannot be reached, so the mark may go on.")
+        raise
+    return ack
 
 
 async def _ask(suggested: Place | None, floor: int) -> Place | None:

@@ -91,6 +91,7 @@ def replay(
 
     settings = load_config(config)
     replayer = replaying.Replayer(settings, *replaying.choose_map(settings, map, survey))
+    say(f"Replaying with {survey or f'map {replayer.pipeline.version}'}, from {replayer.samples} survey samples.")
     for result in replayer.run(recording.read_messages(file, settings.mqtt.prefix)):
         sys.stdout.buffer.write(msgspec.json.encode(result) + b"\n")
     if replayer.bad:

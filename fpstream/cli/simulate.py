@@ -58,7 +58,9 @@ def simulate(
         world = fpsim.load_scene(scene) if scene else _scene_of(settings) if settings else fpsim.hall()
         given = {key: value for key, value in (("url", url), ("prefix", prefix)) if value}
         mqtt = msgspec.convert(msgspec.to_builtins(settings.mqtt if settings else Mqtt()) | given, Mqtt)
-    except (fpsim.SceneError, msgspec.ValidationError) as error:
+    except fpsim.SceneError as error:
+        raise FpstreamError(f"{error}. Correct the scene; a daemon's config goes after --config.") from None
+    except msgspec.ValidationError as error:
         raise FpstreamError(f"{error}.") from None
     world = world if seed is None else msgspec.structs.replace(world, seed=seed)
     partitions = settings.workers.partitions if settings and settings.workers else 0

@@ -9,6 +9,7 @@ from cyclopts import App, Parameter
 from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, show
 from fpstream.model.errors import BadMessageError, FpstreamError, TableError
 from fpstream.storage import samples
+from fpstream.storage.csvfile import some
 from fpstream.storage.database import Database
 from fpstream.storage.files import load_config
 from fpstream.storage.tables import Layout, read_table, write_survey
@@ -41,8 +42,8 @@ def import_(
     site = settings.site
     table, unknown = read_table(file, layout).indexed_by(site.ap_ids)
     if unknown:
-        listed = ", ".join(unknown[:5]) + (f" and {len(unknown) - 5} more" if len(unknown) > 5 else "")
-        raise TableError(f"{file}: {config} has no AP {listed}. Add each as [[ap]], or remove its columns.")
+        fix = "Add each as [[ap]], or start a config with `fpstream init --aps-from`"
+        raise TableError(f"{file}: {config} has no AP {some(unknown)}. {fix}.")
     if not table.rows:
         raise TableError(f"{file}: there are no rows below the header.")
     for row, (x, y) in zip(table.rows, table.survey.xy.tolist(), strict=True):

@@ -11,7 +11,7 @@ from rich.live import Live
 from rich.text import Text
 
 from fpstream.cli.client import Client
-from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, Positive, run_until_stopped, table
+from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, Positive, run_until_stopped, say, table
 from fpstream.config import Config
 from fpstream.model.records import Fix
 from fpstream.storage.files import load_config
@@ -49,6 +49,8 @@ async def _watch(config: Config, device: str | None, seconds: float) -> None:
         arrived.extend(fix for fix in (fixes if isinstance(fixes, list) else [fixes]) if device in (None, fix.device))
 
     async with Client(config).open("fix/+", "fixes", on_message=receive) as client:
+        if not terminal:
+            say("\t".join(COLUMNS[:-1]))
         until_s = time.monotonic() + seconds
         with Live(
             auto_refresh=False, vertical_overflow="ellipsis", transient=not terminal, redirect_stdout=False

@@ -27,3 +27,7 @@ class BadMessageError(FpstreamError):
     def __init__(self, kind: str, detail: str) -> None:
         super().__init__(detail)
         self.kind = kind
+
+
+class InputWarning(UserWarning):
+    """Part of the input was passed over, perhaps by mistake. Commands print it as one line."""

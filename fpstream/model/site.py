@@ -94,7 +94,7 @@ class Site(Struct, frozen=True):
     def ap_ids(self) -> list[str]:
         return [ap.id for ap in self.aps]
 
-    def admits(self, x: float, y: float) -> bool:
+    def admits(self, x: float, y: float, margin_m: float = 1.0) -> bool:
         """Whether a survey place is credible: inside the bounds, give or take a wall."""
         x_min, y_min, x_max, y_max = self.bounds or (-math.inf, -math.inf, math.inf, math.inf)
-        return x_min - 1 <= x <= x_max + 1 and y_min - 1 <= y <= y_max + 1
+        return x_min - margin_m <= x <= x_max + margin_m and y_min - margin_m <= y <= y_max + margin_m

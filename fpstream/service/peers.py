@@ -120,7 +120,9 @@ class Follower:
     def _receive_mark(self, _topic: str, payload: bytes) -> None:
         with contextlib.suppress(BadMessageError):  # the owner answers
             mark, marks = parse_mark(payload), self._marks
-            if mark.device not in marks.open and len(marks.open) < self._pipeline.config.limits.marks:
+            if mark.cancel:
+                marks.open.pop(mark.device, None)
+            elif mark.device not in marks.open and len(marks.open) < self._pipeline.config.limits.marks:
                 collection, loop = marks.start(mark, time.monotonic()), asyncio.get_running_loop()
                 loop.call_later(mark.seconds + marks.window_s, lambda: marks.finish(collection, time.monotonic()))
 

@@ -55,6 +55,7 @@ class SurveyDesk:
         self._waiting: list[Sample] = []
         self._waiting_bytes = 0
         self._marking: dict[str, tuple[Mark, asyncio.Task[Ack]]] = {}
+        self._cancelled: set[str] = set()
         self._wake, self._log = asyncio.Event(), Sparing()
 
     def receive_sample(self, payload: bytes) -> None:
@@ -73,6 +74,9 @@ class SurveyDesk:
         """A mark that is sent again while it runs is the same mark, with one acknowledgement."""
         running = self._marking.get(mark.id)
         if running and running[0] == mark:
+            return running[1]
+        if running and mark.cancel:
+            self._cancelled.add(mark.id)
             return running[1]
         if refusal := Ack(mark.id, False, CONFLICT) if running else self._refusal(mark):
             self._acknowledge(refusal)
@@ -118,6 +122,8 @@ class SurveyDesk:
             return None
 
     def _refusal(self, mark: Mark) -> Ack | None:
+        if mark.cancel:
+            return Ack(mark.id, False, "no such mark is running, so none was cancelled")
         try:
             check_place(self._site, mark.x, mark.y)
         except BadMessageError as error:
@@ -135,10 +141,14 @@ class SurveyDesk:
             if known := await self._store.run(lambda sql: samples.find_mark(sql, mark)):
                 ack = Ack(mark.id, True, samples=known[1]) if known[0] else Ack(mark.id, False, CONFLICT)
             else:
-                await asyncio.sleep(mark.seconds + self._marks.window_s + (RELAY_S if self._config.workers else 0))
+                end_s = collection.start_s + mark.seconds + self._marks.window_s + RELAY_S * bool(self._config.workers)
+                while (left_s := end_s - time.monotonic()) > 0 and mark.id not in self._cancelled:
+                    await asyncio.sleep(min(left_s, 0.2))
                 self._marks.finish(collection, time.monotonic())
                 ack = Ack(mark.id, False, f"no AP heard {mark.device} during the mark", retry=True)
-                if collection.scans:
+                if mark.id in self._cancelled:
+                    ack = Ack(mark.id, False, "the mark was cancelled")
+                elif collection.scans:
                     stored = await self._write(lambda sql: samples.add_mark(sql, mark, collection.scans))
                     ack = Ack(mark.id, True, samples=len(collection.scans)) if stored else Ack(mark.id, False, CONFLICT)
         except StoreError as error:
@@ -146,6 +156,7 @@ class SurveyDesk:
         finally:
             self._marks.finish(collection, time.monotonic())
             del self._marking[mark.id]
+            self._cancelled.discard(mark.id)
         self._acknowledge(ack)
         return ack
 

@@ -4,14 +4,15 @@ import csv
 import math
 import re
 import unicodedata
+import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 
-from fpstream.model.errors import TableError
+from fpstream.model.errors import InputWarning, TableError
 from fpstream.model.numeric import Real
 from fpstream.storage.files import read_text
 
@@ -22,7 +23,11 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
 def fold(name: str) -> str:
-    return re.sub(r"\s*:\s*", ":", unicodedata.normalize("NFKC", name).strip()).casefold()
+    return re.sub(r"\s*:\s*", ":", unicodedata.normalize("NFKC", name).strip()).casefold().replace(" ", "_")
+
+
+def some(names: Sequence[str]) -> str:
+    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
 
 
 def as_text(text: str) -> str:
@@ -55,20 +60,27 @@ class CsvFile:
         while not self.names[-1]:
             self.names.pop()
         self.keys = [fold(name) for name in self.names]
+        self._asked: set[str] = set()
         self._decimal_marks: dict[str, tuple[int, int]] = {}
 
     def column(self, name: str) -> int | None:
+        self._asked.add(fold(name))
         if Counter(self.keys)[fold(name)] > 1:
             raise TableError(f'{self.path}: two columns are named "{name}". Remove or rename one.')
         return self.keys.index(fold(name)) if fold(name) in self.keys else None
 
     def require(self, name: str) -> int:
         if (column := self.column(name)) is None:
-            shown = ", ".join(self.names[:12]) + (", …" if len(self.names) > 12 else "")
             raise TableError(
-                f'{self.path}, row {self._header_row}: no column "{name}". Add it. The header has {shown}.'
+                f'{self.path}, row {self._header_row}: no column "{name}". Add it. The header has {some(self.names)}.'
             )
         return column
+
+    def warn_of_unused(self, used: Iterable[int] = ()) -> None:
+        """A misspelt column looks like one that is not needed, so say which were passed over."""
+        known = self._asked | {self.keys[column] for column in used}
+        if unused := [name for name, key in zip(self.names, self.keys, strict=True) if name and key not in known]:
+            warnings.warn(f"{self.path}: ignoring the columns {some(unused)}.", InputWarning, stacklevel=2)
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         """Each row with its number in the file. Blank lines are passed over."""

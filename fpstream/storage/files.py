@@ -25,7 +25,7 @@ def read_text(path: Path, limit_bytes: int, error: type[FpstreamError]) -> str:
         raise error(f"{path}: cannot be read: {getattr(cause, 'strerror', None) or cause}.") from None
     if len(data) > limit_bytes:
         raise error(f"{path}: larger than the limit of {limit_bytes >> 20} MiB. Split it.")
-    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup if data else ""
     if text is None or data.startswith(b"PK\x03\x04"):
         raise error(f"{path}: not a text file. Save it as UTF-8 text, or as CSV from a spreadsheet.")
     return text.replace("\r\n", "\n").replace("\r", "\n")

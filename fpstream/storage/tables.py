@@ -1,4 +1,4 @@
-"""Survey, readings and AP tables."""
+"""Survey and readings tables."""
 
 import csv
 import fnmatch
@@ -19,14 +19,12 @@ from fpstream.model import limits
 from fpstream.model.errors import TableError
 from fpstream.model.numeric import Index, Real
 from fpstream.model.records import AOA, COLUMNS, ELEVATION, RSSI, Scans, Survey
-from fpstream.model.site import AccessPoint, Array
 from fpstream.storage.csvfile import CsvFile, as_text, fold, from_text
 from fpstream.wire.payloads import Reading
 from fpstream.wire.readings import RANGES
 from fpstream.wire.survey import Sample
 
 KINDS = {"rssi": RSSI, "aoa": AOA, "elevation": ELEVATION}
-ARRAYS = {"": None, "ula": Array("ula", 2), "ura": None, "uca": None, "custom": None}  # only being a line matters
 _encode = msgspec.msgpack.Encoder(order="deterministic").encode
 
 
@@ -85,8 +83,8 @@ class Table:
             yield Sample(sample_id, x, y, readings, floor, session or survey.sessions[n] or stem)
 
 
-def read_table(path: Path, layout: Layout = Layout(), *, positions: bool = True) -> Table:
-    """`positions` requires x and y in every row; without it they are not read."""
+def _open(path: Path, layout: Layout) -> tuple[CsvFile, list[str | None]]:
+    """The file, and for each column the kind of reading that it holds, if any."""
 
     def feature(key: str) -> str | None:
         if layout.rssi_columns and fnmatch.fnmatchcase(key, fold(layout.rssi_columns)):
@@ -101,6 +99,20 @@ def read_table(path: Path, layout: Layout = Layout(), *, positions: bool = True)
     )
     file = CsvFile(path, lambda key: bool(feature(key)), wanted)
     kinds = [feature(key) for key in file.keys]
+    return file, kinds
+
+
+def _ap_names(file: CsvFile, kinds: list[str | None]) -> dict[int, str]:
+    return {n: file.names[n].split(":", 1)[-1].strip() for n, kind in enumerate(kinds) if kind}
+
+
+def read_ap_ids(path: Path, layout: Layout) -> list[str]:
+    return list({fold(name): name for name in _ap_names(*_open(path, layout)).values()}.values())
+
+
+def read_table(path: Path, layout: Layout = Layout(), *, positions: bool = True) -> Table:
+    """`positions` requires x and y in every row; without it they are not read."""
+    file, kinds = _open(path, layout)
     others = [column for column, kind in enumerate(kinds) if not kind]
     width, take = len(kinds), itemgetter(*others, 0, 0)
     rows, kept, columns, cells, start = [], [], list[int](), list[str](), [0]
@@ -130,15 +142,18 @@ def read_table(path: Path, layout: Layout = Layout(), *, positions: bool = True)
             xy[:, axis] = file.number_column(column, rows, texts(column), limits.MAX_COORDINATE_M, required=True)
         if floor_column is not None:
             given = texts(floor_column)
-            some = any(map(str.strip, given)) and {cell.strip() for cell in given} != {"", "0"}  # else blank means 0
+            needed = any(map(str.strip, given)) and {cell.strip() for cell in given} != {"", "0"}  # else blank means 0
             floor[:] = np.nan_to_num(
-                file.number_column(floor_column, rows, given, limits.MAX_FLOOR, required=some, whole=True)
+                file.number_column(floor_column, rows, given, limits.MAX_FLOOR, required=needed, whole=True)
             )
     if (t_column := file.column(layout.t_column)) is not None:
         t = file.number_column(t_column, rows, texts(t_column), 1e13)
     ids, sessions, devices = (
         [*map(from_text, texts(file.column(name)))] for name in ("id", "session", layout.device_column)
     )
+    for name in (layout.x_column, layout.y_column):
+        file.column(name)
+    file.warn_of_unused(column for column, kind in enumerate(kinds) if kind)
     return Table(
         path, rows, ap_ids, Survey(ids, sessions, xy, floor, scans.take(real)), floor_column is not None, t, devices
     )
@@ -154,7 +169,7 @@ def _scans(
     cells: list[str],
 ) -> tuple[Scans, list[str]]:
     """From the reading cells that are not empty."""
-    names = {n: file.names[n].split(":", 1)[-1].strip() for n, kind in enumerate(kinds) if kind}
+    names = _ap_names(file, kinds)
     if twice := [key for key, count in Counter(file.keys[n] for n in names).items() if count > 1]:
         file.column(twice[0])
     spelling = {fold(name): name for name in reversed(names.values())}
@@ -178,37 +193,6 @@ def _scans(
     values[reading, slot[given]] = numbers[given]
     scans = Scans(np.searchsorted(keys // len(index), np.arange(len(rows) + 1)), keys % len(index), values)
     return scans.keep(~np.isnan(values[:, [RSSI, AOA]]).all(axis=1)), [spelling[key] for key in index]
-
-
-def read_aps(path: Path, device_height_m: float) -> list[AccessPoint]:
-    """An AP with no z is taken to hang at the devices' height."""
-    file = CsvFile(path, lambda key: key == "ap", "the columns ap, x and y")
-    table = [(number, cells) for number, cells in file.rows() if "".join(cells).strip()]
-    rows = [number for number, _ in table]
-    if not 0 < len(rows) <= limits.MAX_APS:
-        raise TableError(f"{path}: {len(rows)} APs. List 1 to {limits.MAX_APS}.")
-
-    def numbers(name: str, limit: float) -> list[float | None]:
-        needed = name in ("x", "y")
-        if (column := file.require(name) if needed else file.column(name)) is None:
-            return [None] * len(rows)
-        cells = [cells[column] for _, cells in table]
-        values = file.number_column(column, rows, cells, limit, required=needed, whole=name == "floor")
-        return [None if math.isnan(value) else value for value in values.tolist()]
-
-    places = [numbers(name, limits.MAX_COORDINATE_M) for name in "xyz"]
-    turns = [numbers(name, limits.MAX_ANGLE_DEG) for name in ("heading_deg", "tilt_deg", "roll_deg")]
-    columns = zip(table, *places, numbers("floor", limits.MAX_FLOOR), *turns, strict=True)
-    aps, id_column, array_column = dict[str, AccessPoint](), file.require("ap"), file.column("array")
-    for (row, cells), x, y, z, floor, heading, tilt, roll in columns:
-        name, kind = from_text(cells[id_column]), "" if array_column is None else fold(cells[array_column])
-        if not name or fold(name) in aps:
-            raise file.error(row, id_column, f"{name!r} is empty or listed twice. Give each AP its own id")
-        if kind not in ARRAYS:
-            raise file.error(row, array_column or 0, f"{kind!r} is not known. Write ula for a line array, else nothing")
-        position = x, y, device_height_m if z is None else z
-        aps[fold(name)] = AccessPoint(name, position, heading, tilt or 0.0, roll or 0.0, int(floor or 0), ARRAYS[kind])
-    return list(aps.values())
 
 
 def write_survey(out: TextIO, survey: Survey, ap_ids: list[str]) -> None:

@@ -31,8 +31,7 @@ class Reading(Struct, gc=False, omit_defaults=True):
     elevation: Elevation | None = None
     iq: bytes | None = None
     shape: tuple[Size, Size] | None = None
-    format: Size = Annotated[int, Meta(ge=0, lt=1 << 31)]
-Format = "cf32_le"
+    format: Format = "cf32_le"
 
     def __post_init__(self) -> None:
         if self.rssi is None and self.aoa is None and self.iq is None:

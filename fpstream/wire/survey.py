@@ -24,7 +24,7 @@ class Sample(Struct):
     session: Session | None = None
 
 
-class Mark(Struct, frozen=True):
+class Mark(Struct, frozen=True, omit_defaults=True):
     id: Id
     device: Id
     x: Metres
@@ -32,6 +32,7 @@ class Mark(Struct, frozen=True):
     floor: Floor = 0
     session: Session | None = None
     seconds: Annotated[float, Meta(gt=0, le=limits.MAX_MARK_S)] = 5.0
+    cancel: bool = False
 
 
 class Ack(Struct):

@@ -146,7 +146,8 @@ def load_scene(path: Path) -> Scene:
     except UnicodeDecodeError:
         raise SceneError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
     except (OSError, tomllib.TOMLDecodeError, msgspec.ValidationError, RecursionError) as error:
-        raise SceneError(f"{path}: {error}") from None
+        cause = str(error).replace(" - at `$.", ", at `").replace("Object contains unknown field", "a scene has no key")
+        raise SceneError(f"{path}: {cause}") from None
 
 
 def hall(seed: int = 0, *, blockers: int = 8, elements: int = 8, **changes: Any) -> Scene:

@@ -118,6 +118,8 @@ async def test_samples_and_marks_are_acknowledged_as_the_protocol_says(fpstream_
     assert await answer("mark", mark, "m1") == (True, False)
     assert await answer("mark", mark | {"x": 9}, "m1") == (False, False)
     assert await answer("mark", mark | {"id": "m2", "device": "nobody"}, "m2") == (False, True)
+    site.publish("survey/mark", mark | {"id": "m3", "seconds": 60}, 1)
+    assert await answer("mark", mark | {"id": "m3", "cancel": True}, "m3") == (False, False)
     assert 3 <= taken == site.status["samples"] - 1
 
     rows = (await command("survey", "export", "--config", site.config_file)).splitlines()
