@@ -133,7 +133,13 @@ class Health:
             return None  # without a survey, the map's level is a guess
         shift = float(seen[:, 3].clip(median - 2 * fit.rssi_spread_db, median + 2 * fit.rssi_spread_db).mean())
         doubt = fit.rssi_spread_db * math.sqrt(1 / len(seen) + 1 / fit.places)  # the map's level is an average too
-        changed = abs(shift) > leniency * max(GAIN_DB, 3.8 * doubt)
+        changed = abs(shift) > leniency * max(GAIN_DB, (2.5 if shift < 0 else 3.8) * doubt)
+        if changed and shift < 0 and leniency == 1:
+            # Shadows weaken some readings a lot. A loss of gain also weakens the strongest, and those on a direct path.
+            direct = (
+                np.abs(seen[:, 4]) < 2.5 * fit.angle_spread_deg if fit.angle_spread_deg else np.ones(len(seen), bool)
+            )
+            changed = direct.sum() >= MIN_SPOTS and np.quantile(seen[direct, 3], 0.75) < -1
         return Finding(self._site.aps[ap].id, "gain", round(shift, 1)) if changed else None
 
     def _judge_angles(self, ap: int, seen: Real, leniency: float) -> Finding | None:

@@ -30,3 +30,8 @@ def rig(surveyed_hall):
 def pytest_runtest_setup(item):
     if hasattr(item, "callspec") and item.callspec.params.get("fpstream_broker") == "mosquitto":
         needs("mosquitto")
+
+
+def pytest_collection_modifyitems(items):
+    """The longest test mostly waits for a cluster's elections, so it starts first."""
+    items.sort(key=lambda item: "nats" not in item.name)

@@ -134,5 +134,6 @@ def test_a_table_in_another_layout_imports_into_a_config_made_from_it(tmp_path, 
     monkeypatch.chdir(tmp_path)
     (tmp_path / "raw.csv").write_text("WAP1,WAP2,LON,LAT\n100,-80,-7541.2,4864920.7\n")
     fpstream("init", "--aps-from", "raw.csv", "--rssi-columns", "WAP*")
-    fpstream(*["survey", "import", "raw.csv", "--x-column", "LON", "--y-column", "LAT", "--rssi-columns", "WAP*", "--not-heard", "100"])
+    columns = "--x-column", "LON", "--y-column", "LAT", "--rssi-columns", "WAP*"
+    fpstream("survey", "import", "raw.csv", *columns, "--not-heard", 100)
     assert exported(capsys)[1].endswith(",raw,-7541.2,4864920.7,0,,-80.0")
