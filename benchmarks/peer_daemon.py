@@ -46,7 +46,7 @@ async def main(port: int, samples: list[dict]) -> None:
         "127.0.0.1", port, socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)]
     ) as client:
         await client.subscribe("peer/obs/+/+")
-        await client.publish("peer/status", b"online", retain=True)
+        await client.publish("peer/status", b"online")
         async for message in client.messages:
             *_, ap, device = message.topic.value.split("/")
             group = groups.setdefault(device, {})

@@ -55,23 +55,28 @@ def line(name: str, rate: float, result: Result, peer_us: float) -> None:
     )
 
 
+async def against(site: Site, module: str, loads: list[tuple[int, int]], *arguments: str) -> list[Result]:
+    """Another program in the daemon's place, under each load of (rate, batch)."""
+    command, ready = [sys.executable, "-m", module, str(site.port), *arguments], []
+    other = processes.Child(command, site.config_file.with_name("other.log"))
+    site.client.message_callback_add("peer/status", lambda *_: ready.append(True))
+    site.client.subscribe("peer/status")
+    other.start()
+    try:
+        await site.until(lambda: ready)
+        plans = (traffic(World(SCENE, rate // 30), rate, SECONDS, batch, "peer") for rate, batch in loads)
+        return [play(site.port, other.process.pid, bursts, "peer") for bursts in plans]
+    finally:
+        other.stop()
+
+
 async def cpu() -> None:
     async with surveyed() as site:
         world, survey = World(SCENE), site.config_file.with_name("survey.msgpack")
         survey.write_bytes(msgpack.packb(world.survey(world.grid_points(120))))
-        peer = processes.Child(
-            [sys.executable, "-m", "benchmarks.peer_daemon", str(site.port), str(survey)], survey.with_suffix(".log")
-        )
-        peer.start()
-        try:
-            site.client.message_callback_add("peer/status", lambda *_: setattr(peer, "ready", True))
-            site.client.subscribe("peer/status")
-            await site.until(lambda: hasattr(peer, "ready"))
-            result = play(
-                site.port, peer.process.pid, traffic(World(SCENE, 40), PEER_RATE, SECONDS, prefix="peer"), "peer"
-            )
-        finally:
-            peer.stop()
+        (result,) = await against(site, "benchmarks.peer_daemon", [(PEER_RATE, 0)], str(survey))
+        single, batched = await against(site, "benchmarks.bare_client", [(6_000, 0), (30_000, 100)])
+    print(f"the MQTT client alone: {single.cpu_us:.1f} µs at 6000/s singly, {batched.cpu_us:.1f} µs in batches")
     peer_us = result.cpu_us
     line("peer", PEER_RATE, result, peer_us)
     for name, (batch, config) in CASES.items():

@@ -139,7 +139,7 @@ class Health:
             direct = (
                 np.abs(seen[:, 4]) < 2.5 * fit.angle_spread_deg if fit.angle_spread_deg else np.ones(len(seen), bool)
             )
-            changed = direct.sum() >= MIN_SPOTS and np.quantile(seen[direct, 3], 0.75) < -1
+            changed = bool(direct.sum() >= MIN_SPOTS and np.quantile(seen[direct, 3], 0.75) < -1)
         return Finding(self._site.aps[ap].id, "gain", round(shift, 1)) if changed else None
 
     def _judge_angles(self, ap: int, seen: Real, leniency: float) -> Finding | None:
