@@ -52,7 +52,7 @@ def rebuild(job: Job) -> int:
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    os.nice(15)
+    os.nice(5)
     job = msgspec.json.decode(sys.stdin.buffer.readline(), type=Job)
     children.end_with_parent()
     try:
