@@ -29,6 +29,11 @@ def _chords(angle_deg: Real) -> Real:
     return np.degrees(np.hstack([np.cos(turn), np.sin(turn)]))
 
 
+def _spokes(angle_deg: Real) -> Real:
+    """The same, but no angle is the circle's centre, equally far from every angle."""
+    return _chords(angle_deg) * ~np.isnan(np.tile(angle_deg, 2))
+
+
 def _neighbours(distance: Real, survey: Survey, ks: tuple[int, ...]) -> Iterator[tuple[str, Answer]]:
     order = np.argsort(distance, axis=1)[:, : max(ks)]
     floors = np.unique(survey.floor)
@@ -59,7 +64,9 @@ def grid(survey: Survey, test: Survey, aps: int) -> Iterator[tuple[str, Answer]]
     has_angles = not np.isnan(angle).all()
     for form, power in (("linear", 1.0), ("powed", np.e)):
         for scale, wrap in (
-            product((0.0, 0.1, 0.3, 1.0, 3.0), (_chords, np.nan_to_num)) if has_angles and power == 1 else [(0.0, None)]
+            product((0.0, 0.1, 0.3, 1.0, 3.0), (_chords, _spokes, np.nan_to_num))
+            if has_angles and power == 1
+            else [(0.0, None)]
         ):
             rows = [r**power for r in (test_rssi, rssi)]
             if scale:

@@ -9,7 +9,6 @@ from scipy.spatial import KDTree
 
 from fpstream.model import limits
 from fpstream.model.errors import MapError
-from fpstream.model.numeric import Real
 from fpstream.model.records import AOA, ELEVATION, RSSI, Survey
 from fpstream.model.site import AccessPoint, Site
 from fpstream.physics.antenna import line_axis
@@ -19,9 +18,9 @@ from fpstream.radiomap.lattice import Lattice, Window, choose_lattice
 from fpstream.radiomap.map import IS_LINE, LEVELS_AT, NO_WINDOW, PATH_FIELDS, PATHS, ApFit, Cells, Header, RadioMap
 from fpstream.radiomap.pathloss import PathLoss
 from fpstream.radiomap.places import Places
+from fpstream.radiomap.prior import where_devices_are
 from fpstream.radiomap.recipe import Recipe, Residuals, choose_recipe
 
-UNSURVEYED_PRIOR = 0.01  # of a cell far from the survey, where AP poses still say what to expect
 MIN_RANGE_M = 40.0  # an AP is taken to reach this far, or past its neighbours, until the survey says otherwise
 DEFAULT_WEAKEST_DBM = -95.0
 
@@ -92,21 +91,14 @@ def assemble(site: Site, survey: Survey, recipes: Recipes | None = None) -> tupl
             filled += len(blocks[-1])
         tables.append(np.concatenate(blocks) if blocks else np.empty((0, PATHS, PATH_FIELDS), np.float32))
 
-    support = np.array([_support(lattice, whole, places.xy[here], places.spacing_m) for whole, here in on_floor])
-    posed = np.isin(lattice.floors, [ap.floor for ap in site.aps if ap.position])
-    # Floors tend to share an outline, which helps one that has few places of its own.
-    borrowed = np.array([0.3 * min(30 / max(len(here), 1), 1) for _, here in on_floor])[:, None, None] * support.max(
-        axis=0
-    )
-    prior = np.maximum(np.maximum(support, borrowed), UNSURVEYED_PRIOR * posed[:, None, None])
-    log_prior = np.log(prior, np.full(prior.shape, -np.inf), where=prior > UNSURVEYED_PRIOR / 5).astype(np.float32)
+    log_prior, support = where_devices_are(site, lattice, places)
     fits = {
         model.ap: replace(_summary(site.aps[model.ap], model), rssi_spread_db=spreads_db.get(model.ap))
         for model in models
     }
     all_fits = tuple(fits.get(ap, ApFit()) for ap in range(len(site.aps)))
     header = Header(lattice, tuple(site.ap_ids), all_fits, places.spacing_m, weakest_dbm, len(survey))
-    return RadioMap(header, Cells(index, tables[0], tables[1], noise, log_prior, support.astype(np.float32))), recipes
+    return RadioMap(header, Cells(index, tables[0], tables[1], noise, log_prior, support)), recipes
 
 
 def _fit(site: Site, survey: Survey, places: Places, weakest_dbm: float) -> Iterator[_Model]:
@@ -158,13 +150,6 @@ def _layers(models: list[_Model], windows: list[list[Window]], lattice: Lattice,
             for kind, (place, residual, weight, variance, repeats) in enumerate(features):
                 residuals = levels.residuals_in(window, lattice, places, place, residual / np.sqrt(variance), weight)
                 yield _Layer(model, window, kind, residuals, variance, repeats)
-
-
-def _support(lattice: Lattice, whole: Window, xy: Real, spacing_m: float) -> Real:
-    """1 among the surveyed places, fading to 0 a few spacings away from them."""
-    near, far = (lattice.spread(whole, xy, np.ones(len(xy)), w * spacing_m) / (2 * np.pi * w**2) for w in (0.9, 1.5))
-    support: Real = 0.85 * np.minimum(near, 1) + 0.15 * np.minimum(far, 1)
-    return support
 
 
 def _summary(ap: AccessPoint, model: _Model) -> ApFit:
