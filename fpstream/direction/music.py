@@ -1,7 +1,7 @@
 """MUSIC as compiled loops: covariance, signal subspace, source count, spectrum peaks and refinement.
 
 Directions are direction cosines along the array's principal axes, which serves every geometry with one code path.
-The source count is the MDL rule of Wax and Kailath (1985), in a form that needs only the leading eigenvalues.
+The source count is the minimum description length (MDL) rule, in a form that needs only the leading eigenvalues.
 """
 
 import math

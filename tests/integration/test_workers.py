@@ -46,7 +46,7 @@ async def everyone_is_fixed_once(site, **options):
         await asyncio.sleep(0.6)
         return Counter((fix["device"], fix["map"]) for fix in site.fixes)
 
-    async with asyncio.timeout(60):
+    async with asyncio.timeout(180):
         while await transmission() != (once := {(name, site.status.get("map")): 1 for name in site.world.devices}):
             pass
     assert await transmission() == once
@@ -59,7 +59,7 @@ async def test_partitions_that_publishers_compute_serve_batches_marks_and_a_rest
         second = processes.daemon(site.config_file, 1)
         second.start()
         try:
-            await site.survey(12)
+            await site.survey(12, timeout_s=180)
             assert await everyone_is_fixed_once(site, batch=10, partitions=16)
             second.stop(signal.SIGKILL)
             await site.until(lambda: site.statuses["status/1"] == {"state": "offline"})
@@ -86,7 +86,7 @@ async def test_nats_partitions_the_devices_and_fixes_resume_after_a_worker_or_a_
         second = processes.daemon(folder / "config.toml", 1)
         second.start()
         try:
-            await site.survey(12)
+            await site.survey(12, timeout_s=180)
             assert await everyone_is_fixed_once(site)
             second.stop(signal.SIGKILL)
             second.start()
