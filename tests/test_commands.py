@@ -122,3 +122,10 @@ def test_the_simulators_path_loss_is_that_of_free_space(ghz, loss_at_1_m_db):
     )
     rssi, _ = world.channel.measure(world.scene.aps[4], np.array([[15.0, 10.2]]))
     assert rssi[0] == pytest.approx(25 - loss_at_1_m_db - 20, abs=0.05)
+
+
+def test_the_python_api_builds_from_tables_with_the_method_asked_for(folder):
+    locator = Locator.from_tables(None, folder / "aps.csv", method="doa-lf")
+    fix = locator.locate({"ap1": {"aoa": -18.7}, "ap2": {"aoa": 31.3}, "ap5": {"aoa": 44.6}})
+    assert (fix.method, fix.aps) == ("doa-lf", ["ap1", "ap2", "ap5"])
+    assert np.hypot(fix.x - 10, fix.y - 5) < 1
