@@ -6,8 +6,8 @@ It answers each sixth reading, and each reading of a sixth batch, with a message
 import asyncio
 import sys
 
-from fpstream.config import Mqtt
-from fpstream.service.mqtt import connected
+from fpstream.config.schema import Mqtt
+from fpstream.service.mqtt.link import connected
 
 FIX = b'{"device": "none", "padding": "%s"}' % (b"x" * 330)
 

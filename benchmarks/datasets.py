@@ -14,12 +14,12 @@ import numpy as np
 from benchmarks import peers
 from benchmarks.command import run_command
 from fpstream.direction.finder import DirectionFinder
-from fpstream.locator import COLUMNS, Located, read_site
+from fpstream.model.geometry import wrap_deg
 from fpstream.model.records import Survey
 from fpstream.model.site import Array
-from fpstream.physics.geometry import wrap_deg
-from fpstream.scoring import Score, score
-from fpstream.storage.tables import read_table, write_survey
+from fpstream.offline.locator import COLUMNS, Located, read_site
+from fpstream.offline.scoring import Score, score
+from fpstream.tables.scans import read_table, write_survey
 
 DRAWS = 3  # of a fifth of the survey's places
 

@@ -6,13 +6,13 @@ import numpy as np
 from scipy.interpolate import RBFInterpolator
 from scipy.spatial import KDTree
 
-from fpstream.config import Config, SiteTable
-from fpstream.learning.build import build_map
-from fpstream.locator import Locator
+from fpstream.config.schema import Config, SiteTable
+from fpstream.mapping import slr
+from fpstream.mapping.build import build_map
+from fpstream.model.geometry import wrap_deg
 from fpstream.model.records import Scans, Survey
 from fpstream.model.site import AccessPoint, Site
-from fpstream.physics.geometry import wrap_deg
-from fpstream.radiomap import slr
+from fpstream.offline.locator import Locator
 from fpstream.radiomap.map import LOG_HEARD, MEAN, SLOPE_X, SLOPE_Y, RadioMap
 
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from benchmarks import peers
 from benchmarks.layouts import Field, Square, locator_of, survey_of
-from fpstream.scoring import errors_m
+from fpstream.offline.scoring import errors_m
 
 MMWAVE, WIFI = Square(), Square(rssi_db=4.0, angle_deg=2.0)
 SWEEPS = {

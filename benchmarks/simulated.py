@@ -16,11 +16,11 @@ from benchmarks.peer_daemon import angle_deg, array_of
 from fpsim import Scene, Wall, World, hall
 from fpsim.scene import to_toml
 from fpsim.site import Site
-from fpstream.config import parse_config
+from fpstream.config.schema import parse_config
 from fpstream.direction.finder import finder_for
 from fpstream.model.records import Survey
 from fpstream.model.site import Array
-from fpstream.scoring import score
+from fpstream.offline.scoring import score
 
 HALL_SEEDS = range(9001, 9007)  # kept apart from the seeds that tests and development use
 

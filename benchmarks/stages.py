@@ -21,15 +21,15 @@ from fpsim import Ap, Scene, World, hall, processes
 from fpsim.scene import Array as SimulatedArray
 from fpsim.scene import to_toml
 from fpsim.site import Site
-from fpstream.config import parse_config
+from fpstream.config.schema import parse_config
 from fpstream.direction.finder import finder_for
-from fpstream.learning.build import build_map
+from fpstream.mapping.build import build_map
+from fpstream.mapping.slr import complete
+from fpstream.mapping.slr_tuning import Residuals, choose_recipe
+from fpstream.model.antenna import element_positions, steering_vectors
 from fpstream.model.records import Scans, Survey
 from fpstream.model.site import Array
-from fpstream.physics.antenna import element_positions, steering_vectors
-from fpstream.radiomap.recipe import Residuals, choose_recipe
-from fpstream.radiomap.slr import complete
-from fpstream.replaying import Replayer
+from fpstream.offline.replay import Replayer
 from fpstream.service.warmup import warm_up
 
 FRAME_RATE = """new Promise((done) => {

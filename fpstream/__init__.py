@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from fpstream.model.errors import FpstreamError
 
 if TYPE_CHECKING:
-    from fpstream.locator import Locator
     from fpstream.model.records import Fix
+    from fpstream.offline.locator import Locator
 
 __all__ = ["Fix", "FpstreamError", "Locator"]
 
@@ -16,4 +16,4 @@ def __getattr__(name: str) -> object:
     """Imported on first use, so that the command line starts without the numerical libraries."""
     if name not in __all__:
         raise AttributeError(name)
-    return getattr(import_module("fpstream.locator"), name)
+    return getattr(import_module("fpstream.offline.locator"), name)

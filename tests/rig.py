@@ -11,10 +11,10 @@ import pytest
 from fpsim import World, processes
 from fpsim.scene import to_toml
 from fpstream.cli import app
-from fpstream.config import parse_config
-from fpstream.learning.build import build_map
+from fpstream.config.schema import parse_config
+from fpstream.mapping.build import build_map
 from fpstream.model.records import Event
-from fpstream.replaying import Replayer
+from fpstream.offline.replay import Replayer
 from fpstream.storage import samples
 from fpstream.storage.database import Database
 from fpstream.wire.survey import Sample

@@ -9,10 +9,11 @@ import pytest
 
 from fpsim import World, hall, load_scene
 from fpsim.scene import SceneError
-from fpstream import FpstreamError, Locator, planning
-from fpstream.learning.elements import with_angles
+from fpstream import FpstreamError, Locator
+from fpstream.mapping.phase_calibration import with_angles
 from fpstream.model.site import AccessPoint, Array, Site
-from fpstream.storage.tables import write_survey
+from fpstream.offline import planning
+from fpstream.tables.scans import write_survey
 from rig import ROOT, config_of, fpstream, stored
 
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fpstream.config import parse_config
+from fpstream.config.schema import parse_config
 from fpstream.model.errors import ConfigError
 from fpstream.storage.files import load_config, read_secret
 from rig import ROOT, fpstream

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fpstream.config import Config, SiteTable
-from fpstream.learning.build import build_map
-from fpstream.locator import Locator
-from fpstream.matching.matcher import Matcher
+from fpstream.config.schema import Config, SiteTable
+from fpstream.estimators.matcher import Matcher
+from fpstream.mapping.build import build_map
 from fpstream.model.records import COV, CRLB_M, FISHER, Scans, Survey
 from fpstream.model.site import AccessPoint, Array
+from fpstream.offline.locator import Locator
 
 MOUNTS = np.array([[0, 0, 3.0], [40, 0, 3.0], [40, 30, 4.0], [0, 30, 2.5]])
 HEADINGS, LINES = np.array([40, 140, -135, 0]), np.array([True, True, False, False])

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 import fpsim
 from fpstream.direction.finder import finder_for
+from fpstream.model.geometry import wrap_deg
 from fpstream.model.site import Array
-from fpstream.physics.geometry import wrap_deg
 
 ULA, URA, UCA = Array("ula", 8), Array("ura", rows=4, columns=3), Array("uca", 7)
 SOLID = Array("custom", positions=((0, 0, 0), (0.4, 0, 0), (0, 0.4, 0), (0, 0, 0.4), (0.3, 0.3, 0.3), (-0.3, 0.1, 0.2)))

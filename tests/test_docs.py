@@ -11,7 +11,7 @@ import pytest
 
 from fpsim.scene import Scene, to_toml
 from fpstream.cli import app
-from fpstream.config import Config, parse_config
+from fpstream.config.schema import Config, parse_config
 from rig import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "deploy/README.md", *sorted(ROOT.glob("docs/*.md"))]

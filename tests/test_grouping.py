@@ -1,5 +1,5 @@
-from fpstream.devices import Devices
-from fpstream.grouping import Grouper, Liveness
+from fpstream.pipeline.devices import Devices
+from fpstream.pipeline.grouping import Grouper, Liveness
 
 
 def grouper_of(window_s=0.1, live=(0, 1, 2)):

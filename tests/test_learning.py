@@ -8,14 +8,14 @@ from msgspec.structs import replace
 
 from fpsim import Ap, Fault, World, hall
 from fpsim.scene import Array
-from fpstream.learning.build import build_map
-from fpstream.learning.lag import lag_m
-from fpstream.matching.matcher import Matcher
+from fpstream.estimators.matcher import Matcher
+from fpstream.mapping.build import build_map
+from fpstream.mapping.lag import lag_m
 from fpstream.model.errors import MapError
+from fpstream.model.places import Places
 from fpstream.model.records import Scans, Survey
 from fpstream.model.site import AccessPoint, Site
 from fpstream.radiomap.map import RadioMap
-from fpstream.radiomap.places import Places
 from rig import Rig, config_of, stored
 
 

@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fpstream.radiomap import slr
-from fpstream.radiomap.recipe import Residuals, choose_recipe
+from fpstream.mapping import slr
+from fpstream.mapping.slr_tuning import Residuals, choose_recipe
 
 
 def sampled(grid, share, seed=0, noise=0.0):

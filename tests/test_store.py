@@ -5,7 +5,7 @@ import pytest
 
 from fpsim import World, hall
 from fpstream.model.errors import FpstreamError, StoreError, TableError
-from fpstream.service.rebuild import Job, rebuild
+from fpstream.service.survey.rebuild import Job, rebuild
 from fpstream.storage import maps, samples
 from fpstream.storage.database import FILE, Database
 from fpstream.wire.payloads import Reading

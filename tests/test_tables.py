@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from fpstream.model.errors import InputWarning, TableError
 from fpstream.model.records import Scans, Survey
-from fpstream.storage.aptable import read_aps
-from fpstream.storage.tables import Layout, read_table, write_survey
+from fpstream.tables.aps import read_aps
+from fpstream.tables.scans import Layout, read_table, write_survey
 
 CLEAN = "x,y,floor,rssi:a,rssi:b,aoa:a\n1.5,2,0,-60.5,,10\n3,4.25,1,,-70,-20.5\n"
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fpsim import hall
-from fpstream.config import HomeAssistant
+from fpstream.config.schema import HomeAssistant
 from fpstream.model.errors import BadMessageError
 from fpstream.model.records import Event
 from fpstream.wire import mapchunks

@@ -6,9 +6,9 @@ import math
 from collections.abc import AsyncIterator
 from typing import Self
 
-from fpstream.config import Config
+from fpstream.config.schema import Config
 from fpstream.model.errors import BadMessageError, FpstreamError
-from fpstream.service.mqtt import Link, OnMessage, connected
+from fpstream.service.mqtt.link import Link, OnMessage, connected
 from fpstream.wire.payloads import Parser
 from fpstream.wire.status import Status, status_topic
 

@@ -5,7 +5,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile
-from fpstream.config import parse_config
+from fpstream.config.schema import parse_config
 from fpstream.model.errors import ConfigError
 from fpstream.storage.files import load_config, token_of
 
@@ -30,7 +30,7 @@ def init(
     """
     text = (files("fpstream") / "starter.toml").read_text(encoding="utf-8")
     if aps_from:
-        from fpstream.storage.tables import Layout, read_ap_ids  # noqa: PLC0415
+        from fpstream.tables.scans import Layout, read_ap_ids  # noqa: PLC0415
 
         ids = read_ap_ids(aps_from, Layout(rssi_columns=rssi_columns))
         text = text[text.index("[mqtt]") : text.index("[site]")] + "\n".join(
@@ -47,7 +47,7 @@ def init(
 
 def check(config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Validate a config, and the secrets, certificates and images that it names."""
-    from fpstream.service.mqtt import Login  # noqa: PLC0415
+    from fpstream.service.mqtt.link import Login  # noqa: PLC0415
 
     settings = load_config(config)
     Login.of(settings.mqtt)

@@ -13,10 +13,10 @@ from fpsim.processes import free_port
 from fpsim.scene import to_toml
 from fpsim.session import Session
 from fpstream.cli.common import Count, Positive, show
-from fpstream.config import Mqtt
+from fpstream.config.schema import Mqtt
 from fpstream.service import logs
 from fpstream.service.lifecycle import Process
-from fpstream.service.mqtt import connected
+from fpstream.service.mqtt.link import connected
 
 STAGES = (12, 28, 80)  # survey places, added in turn
 ZONES = {"dock": [[1, 1], [8, 1], [8, 6], [1, 6]], "store": [[20, 12], [29, 12], [29, 19], [20, 19]]}

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from fpstream.cli.client import Client
 from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, run_until_stopped, show
-from fpstream.config import Config
-from fpstream.health import survey_findings
+from fpstream.config.schema import Config
 from fpstream.model.errors import FpstreamError
+from fpstream.pipeline.health import survey_findings
 from fpstream.radiomap.map import RadioMap
 from fpstream.storage import maps
 from fpstream.storage.database import FILE, Database

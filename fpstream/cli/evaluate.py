@@ -8,11 +8,11 @@ from cyclopts import Parameter
 
 from fpstream.cli.common import Height, progress, show
 from fpstream.cli.locate import ApFile, Columns, SurveyFile, Track, built
-from fpstream.locator import read_site
 from fpstream.model.errors import FpstreamError
 from fpstream.model.records import Method
-from fpstream.scoring import Score, cross_validate, score
-from fpstream.storage.tables import Layout, read_table
+from fpstream.offline.locator import read_site
+from fpstream.offline.scoring import Score, cross_validate, score
+from fpstream.tables.scans import Layout, read_table
 
 
 def evaluate(

@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
-from fpstream.locator import Located
 from fpstream.model.errors import FpstreamError
 from fpstream.model.records import Method, Survey
 from fpstream.model.site import AccessPoint
-from fpstream.planning import Plan
-from fpstream.scoring import errors_m
+from fpstream.offline.locator import Located
+from fpstream.offline.planning import Plan
+from fpstream.offline.scoring import errors_m
 
 MAX_LABELS = 30
 

@@ -8,12 +8,12 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from fpstream.cli.common import Height, progress, say
-from fpstream.config import Config
-from fpstream.health import survey_findings
-from fpstream.learning.build import build_map
-from fpstream.locator import COLUMNS, Locator, read_site
+from fpstream.config.schema import Config
+from fpstream.mapping.build import build_map
 from fpstream.model.records import Method, Survey
-from fpstream.storage.tables import Layout, read_table
+from fpstream.offline.locator import COLUMNS, Locator, read_site
+from fpstream.pipeline.health import survey_findings
+from fpstream.tables.scans import Layout, read_table
 
 SurveyFile = Annotated[Path | None, Parameter(help="A table of readings at known places.")]
 ApFile = Annotated[Path | None, Parameter(help="A table of the APs' positions and headings.")]

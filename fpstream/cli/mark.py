@@ -10,9 +10,9 @@ import msgspec
 
 from fpstream.cli.client import Client
 from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, Positive, run_until_stopped, say
-from fpstream.config import Config
+from fpstream.config.schema import Config
 from fpstream.model.errors import FpstreamError
-from fpstream.service.mqtt import Link
+from fpstream.service.mqtt.link import Link
 from fpstream.storage.files import load_config
 from fpstream.wire.survey import Ack, Mark, parse_ack, parse_mark
 

@@ -7,11 +7,11 @@ from typing import Annotated
 import numpy as np
 from cyclopts import Parameter
 
-from fpstream import planning
 from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile
 from fpstream.cli.figures import draw_plan
 from fpstream.model.errors import FpstreamError
-from fpstream.planning import Assumptions
+from fpstream.offline import planning
+from fpstream.offline.planning import Assumptions
 from fpstream.storage.files import load_config
 
 

@@ -10,7 +10,7 @@ from typing import BinaryIO
 import msgspec
 
 from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, Positive, run_until_stopped, say
-from fpstream.config import Config
+from fpstream.config.schema import Config
 from fpstream.model.errors import FpstreamError
 from fpstream.storage import recording
 from fpstream.storage.files import create_private, load_config
@@ -41,7 +41,7 @@ def record(file: Path, *, config: ConfigFile = DEFAULT_CONFIG, seconds: Positive
 
 
 async def _record(config: Config, out: BinaryIO, seconds: float) -> None:
-    from fpstream.service.mqtt import connected  # noqa: PLC0415
+    from fpstream.service.mqtt.link import connected  # noqa: PLC0415
 
     prefix, epoch_s, waiting, count = (
         config.mqtt.prefix,
@@ -87,7 +87,7 @@ def replay(
     survey
         Build the map from this table instead.
     """
-    from fpstream import replaying  # noqa: PLC0415 - loads the compiler
+    from fpstream.offline import replay as replaying  # noqa: PLC0415 - loads the compiler
 
     settings = load_config(config)
     replayer = replaying.Replayer(settings, *replaying.choose_map(settings, map, survey))

@@ -9,9 +9,9 @@ import msgspec
 import fpsim
 from fpsim.session import Session
 from fpstream.cli.common import Count, Positive, run_until_stopped, say
-from fpstream.config import Config, Mqtt
+from fpstream.config.schema import Config, Mqtt
 from fpstream.model.errors import ConfigError, FpstreamError
-from fpstream.service.mqtt import connected
+from fpstream.service.mqtt.link import connected
 from fpstream.storage.files import load_config
 
 

@@ -9,10 +9,10 @@ from cyclopts import App, Parameter
 from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, show
 from fpstream.model.errors import BadMessageError, FpstreamError, TableError
 from fpstream.storage import samples
-from fpstream.storage.csvfile import some
 from fpstream.storage.database import Database
 from fpstream.storage.files import load_config
-from fpstream.storage.tables import Layout, read_table, write_survey
+from fpstream.tables.csvfile import some
+from fpstream.tables.scans import Layout, read_table, write_survey
 from fpstream.wire.survey import check_place
 
 app = App("survey")
@@ -77,7 +77,7 @@ def export(*, config: ConfigFile = DEFAULT_CONFIG, session: str | None = None) -
     if session is not None and not len(survey):
         raise _no_session(session)
     if survey.snapshots:
-        from fpstream.learning.elements import with_angles  # noqa: PLC0415 - loads the compiler
+        from fpstream.mapping.phase_calibration import with_angles  # noqa: PLC0415 - loads the compiler
 
         survey = with_angles(settings.site, survey, calibrate=False)[0]
     write_survey(sys.stdout, survey, ap_ids)

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from fpstream.cli.client import Client
 from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, Positive, run_until_stopped, say, table
-from fpstream.config import Config
+from fpstream.config.schema import Config
 from fpstream.model.records import Fix
 from fpstream.storage.files import load_config
 

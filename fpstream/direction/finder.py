@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fpstream.direction import music
+from fpstream.model.antenna import element_positions, principal_axes, steering_vectors
 from fpstream.model.numeric import Complex, Index, Real
 from fpstream.model.site import Array
-from fpstream.physics.antenna import element_positions, principal_axes, steering_vectors
 
 GRID_PHASE_STEP = {1: 0.25, 2: 0.55, 3: 0.55}  # RMS phase across the array between grid points, by dimensions
 MAX_GRID_SIDE = {1: 4001, 2: 161, 3: 61}

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
+from fpstream.mapping.slr_tuning import shrunk_variance
+from fpstream.model.geometry import Pose, wrap_deg
 from fpstream.model.numeric import Index, Real
+from fpstream.model.places import Places, repeat_weight
 from fpstream.model.site import AccessPoint
-from fpstream.physics.geometry import Pose, wrap_deg
 from fpstream.radiomap.bearing import UNSURVEYED_DEG, Bearing, fit_bias, fit_pose
-from fpstream.radiomap.lattice import Lattice, Window
+from fpstream.radiomap.grid import Lattice, Window
 from fpstream.radiomap.map import MEAN, PATH_FIELDS, PATHS, SLOPE_X, SLOPE_Y, VARIANCE, WEIGHT, planes
-from fpstream.radiomap.places import Places, repeat_weight
-from fpstream.radiomap.recipe import shrunk_variance
 
 NEIGHBOURS = 8
 UNSURVEYED_DIRECT_SHARE = 0.8

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import least_squares
 
+from fpstream.mapping.slr_tuning import shrunk_variance
+from fpstream.model.geometry import Pose, wrap_deg
 from fpstream.model.numeric import Mask, Real
-from fpstream.physics.geometry import Pose, wrap_deg
-from fpstream.radiomap.recipe import shrunk_variance
 
 UNSURVEYED_DEG = 3.0  # the spread of a direct angle before any survey: mounting and element errors
 BIAS_DEG = 3.0  # the prior spread of each bias term

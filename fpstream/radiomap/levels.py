@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fpstream.mapping.slr import Sheet
+from fpstream.mapping.slr_tuning import Residuals, shrunk_variance
 from fpstream.model.numeric import Index, Real
+from fpstream.model.places import Places, repeat_weight
 from fpstream.radiomap import pathloss
-from fpstream.radiomap.lattice import Lattice, Window
+from fpstream.radiomap.grid import Lattice, Window
 from fpstream.radiomap.map import planes
-from fpstream.radiomap.places import Places, repeat_weight
-from fpstream.radiomap.recipe import Residuals, shrunk_variance
-from fpstream.radiomap.slr import Sheet
 
 MARGIN_SPACINGS = 2.5  # how far past the places that it heard an AP's window reaches
 MIN_CHANCE, MAX_CHANCE = 0.005, 0.97  # packets get lost, and stray ones get through

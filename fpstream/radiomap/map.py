@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from fpstream.model.errors import MapError
 from fpstream.model.numeric import Index, Real
-from fpstream.radiomap.lattice import Lattice, Window
+from fpstream.radiomap.grid import Lattice, Window
 
 FORMAT = 1
 

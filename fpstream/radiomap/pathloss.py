@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
+from fpstream.model.geometry import range_db
 from fpstream.model.numeric import Index, Real
-from fpstream.physics.geometry import range_db
 
 FLOOR_HEIGHT_M = 3.5
 # What is believed before any survey, as (dBm at 1 m, exponent, dB a floor), and how firmly.

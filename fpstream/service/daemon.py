@@ -9,17 +9,17 @@ from pathlib import Path
 
 import msgspec
 
-from fpstream.config import Config
-from fpstream.pipeline import Pipeline
+from fpstream.config.schema import Config
+from fpstream.pipeline.step import Pipeline
 from fpstream.service import systemd
 from fpstream.service.logs import BadMessages, log
-from fpstream.service.mapkeeper import MapKeeper, serve
-from fpstream.service.marks import Marks
-from fpstream.service.mqtt import Link, Login
-from fpstream.service.output import Output
-from fpstream.service.peers import Follower, Owner
+from fpstream.service.mqtt.link import Link, Login
+from fpstream.service.outputs.publisher import Output
 from fpstream.service.positioning import Positioning
-from fpstream.service.surveying import Store, SurveyDesk
+from fpstream.service.survey.desk import Store, SurveyDesk
+from fpstream.service.survey.map_keeper import MapKeeper, serve
+from fpstream.service.survey.marks import Marks
+from fpstream.service.workers.roles import Follower, Owner
 from fpstream.storage.database import Database
 from fpstream.wire.readings import ReadingDecoder
 from fpstream.wire.status import OFFLINE, Status, status_topic

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from fpstream.config import Config
+from fpstream.config.schema import Config
 from fpstream.model.errors import ConfigError, FpstreamError
 from fpstream.service import systemd
-from fpstream.service.broker import EmbeddedBroker
 from fpstream.service.daemon import Daemon
 from fpstream.service.logs import Sparing, log
-from fpstream.service.mqtt import Login
+from fpstream.service.mqtt.broker import EmbeddedBroker
+from fpstream.service.mqtt.link import Login
 from fpstream.service.warmup import warm_up
 from fpstream.storage.database import sole_daemon
 from fpstream.storage.files import load_config, token_of

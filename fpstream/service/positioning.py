@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable
 
 from fpstream.model.records import Batch, Event, Fix
-from fpstream.pipeline import Pipeline
+from fpstream.pipeline.step import Pipeline
 from fpstream.service import systemd
 from fpstream.service.inbox import Inbox, Message
 from fpstream.service.logs import Sparing
-from fpstream.service.mqtt import Link
+from fpstream.service.mqtt.link import Link
 from fpstream.wire.readings import ReadingDecoder, size_of
 
 DRAIN_S = 0.01  # reading the socket comes first, but for no longer than this

@@ -8,10 +8,10 @@ import numpy as np
 
 from fpstream.direction import music
 from fpstream.direction.finder import finder_for
-from fpstream.matching.matcher import NO_PRIOR, Matcher
+from fpstream.estimators.matcher import NO_PRIOR, Matcher
+from fpstream.mapping.assemble import assemble
 from fpstream.model.records import Scans, Survey
 from fpstream.model.site import AccessPoint, Array, Site
-from fpstream.radiomap.assemble import assemble
 from fpstream.service import children
 from fpstream.tracking.tracker import Tracker
 

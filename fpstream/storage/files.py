@@ -10,7 +10,7 @@ import msgspec
 from bs4.dammit import UnicodeDammit
 from msgspec.structs import replace
 
-from fpstream.config import Config, is_loopback, parse_config
+from fpstream.config.schema import Config, is_loopback, parse_config
 from fpstream.model.errors import ConfigError, FpstreamError
 
 MIN_TOKEN = 16

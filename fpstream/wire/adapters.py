@@ -5,7 +5,7 @@ import zlib
 
 from msgspec import Struct
 
-from fpstream.config import Config
+from fpstream.config.schema import Config
 from fpstream.model.site import Degrees
 from fpstream.wire.payloads import Elevation, Parser, Reading, Rssi, is_id
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from fpstream.config import HomeAssistant
+from fpstream.config.schema import HomeAssistant
 from fpstream.model.records import Event, Fix
 
 Message = tuple[str, bytes, bool]  # topic, payload, retain

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from fpstream.config import Config
+from fpstream.config.schema import Config
 from fpstream.model import limits
 from fpstream.model.errors import BadMessageError
 from fpstream.model.numeric import Complex

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from fpstream.config import Config
-from fpstream.health import Finding
+from fpstream.config.schema import Config
+from fpstream.pipeline.health import Finding
 
 OFFLINE = b'{"state":"offline"}'
 

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from fpsim import hall
-from fpstream.pipeline import Pipeline
+from fpstream.pipeline.step import Pipeline
 from fpstream.service.positioning import Positioning
 from fpstream.wire.readings import ReadingDecoder
 from rig import ROOT, config_of, needs

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fpstream.estimators.error_bound import expected_error_m
+from fpstream.model.antenna import line_axis
 from fpstream.model.errors import BadMessageError
 from fpstream.model.records import AOA, Batch, Event, Fix
-from fpstream.physics.antenna import line_axis
 from fpstream.radiomap.map import LOG_HEARD, MEAN, WEIGHT, RadioMap
-from fpstream.radiomap.outlook import expected_error_m
 from fpstream.wire.payloads import Parser
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from fpstream.health import Kind
+from fpstream.pipeline.health import Kind
 
 if TYPE_CHECKING:
     from fpstream.service.daemon import Daemon

@@ -17,7 +17,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from fpstream.config import is_loopback
+from fpstream.config.schema import is_loopback
 from fpstream.model.errors import BadMessageError, ConfigError, StoreError
 from fpstream.service.logs import log
 from fpstream.service.web import feed

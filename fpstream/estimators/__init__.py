@@ -1,0 +1,1 @@
+"""Positions and their uncertainty, from scans and a radio map."""

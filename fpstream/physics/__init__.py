@@ -1,1 +1,0 @@
-"""Array geometry, frames and path loss."""

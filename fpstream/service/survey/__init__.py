@@ -1,0 +1,1 @@
+"""Taking in the survey, and keeping the live map current with it."""

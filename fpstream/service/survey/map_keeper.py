@@ -1,0 +1,171 @@
+"""Keeps the live map current: rebuilds it when the survey has changed, and swaps in the newest stored version."""
+
+import asyncio
+import contextlib
+import math
+import sqlite3
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from fpstream.mapping.assemble import can_map
+from fpstream.mapping.build import build_map
+from fpstream.model.errors import FpstreamError, MapError
+from fpstream.model.records import Survey
+from fpstream.pipeline.step import Pipeline
+from fpstream.radiomap.map import RadioMap
+from fpstream.service import children
+from fpstream.service.logs import Sparing, log
+from fpstream.service.survey import rebuild
+from fpstream.service.survey.desk import Store
+from fpstream.storage import maps, samples
+
+POLL_S = 1.0  # commands change the store from other processes
+QUIET_S = 0.5
+EAGER_GROWTH = 1.25  # a survey that has grown this much, and gone quiet, does not wait for the rebuild interval
+RETRY_S = 1.0, 300.0
+TIMEOUT_S = 3600.0
+
+
+async def serve(pipeline: Pipeline, version: int, data: bytes | None) -> None:
+    """Swap in a map, whole. With no data, fixes come from the APs' poses where there are any."""
+
+    def prepare() -> RadioMap | None:
+        if data:
+            return RadioMap.from_bytes(data)
+        return build_map(pipeline.site, Survey.empty()) if can_map(pipeline.site, Survey.empty()) else None
+
+    radio_map = await asyncio.to_thread(prepare)
+    pipeline.use(await asyncio.to_thread(pipeline.prepare, radio_map) if radio_map else None, version)
+    if radio_map and data:
+        header, quality = radio_map.header, radio_map.header.quality
+        log.info("map live", version=version, samples=header.samples, held_out_error_m=quality.mean_m)
+        if quality.suspect_sessions or quality.left_out:
+            log.warning(
+                "survey looks wrong in part", sessions=quality.suspect_sessions, samples_left_out=quality.left_out
+            )
+
+
+class MapKeeper:
+    def __init__(self, pipeline: Pipeline, store: Store) -> None:
+        self._pipeline, self._store, self._site_key = pipeline, store, maps.site_key(pipeline.site)
+        self.on_change: Callable[[], None] = lambda: None
+        self.on_map: Callable[[int, bytes], None] = lambda version, data: None
+        self.counts = samples.Counts(0, 0, 0)
+        self.error: str | None = None
+        self.rebuilds = {"ok": 0, "rejected": 0, "failed": 0}
+        self.rebuild_s = 0.0
+        self._newest: maps.Version | None = None
+        self._damaged = False
+        self._changed_s = self._built_s = self._retry_at_s = -math.inf
+        self._retry_s, self._rejected_revision = RETRY_S[0], -1
+        self._rebuilding: asyncio.Task[None] | None = None
+        self._wake, self._log = asyncio.Event(), Sparing()
+
+    @property
+    def rebuilding(self) -> bool:
+        return self._rebuilding is not None and not self._rebuilding.done()
+
+    def poke(self) -> None:
+        self._wake.set()
+
+    async def start(self) -> None:
+        await self._look()
+        if not self._pipeline.matcher:
+            await serve(self._pipeline, self._pipeline.version, None)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                try:
+                    await self._look()
+                except FpstreamError as error:
+                    self._log.warn("look", "the store cannot be read", cause=str(error))
+                stale = self._is_stale()
+                if stale and not self.rebuilding and self._is_due(time.monotonic()):
+                    self._rebuilding = tasks.create_task(self._rebuild())
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(QUIET_S / 2 if stale else POLL_S):
+                        await self._wake.wait()
+                self._wake.clear()
+
+    async def _look(self) -> None:
+        def state(sql: sqlite3.Connection) -> tuple[samples.Counts, list[maps.Version]]:
+            return samples.counts(sql), maps.versions(sql)
+
+        counts, kept = await self._store.run(state)
+        if counts != self.counts:
+            self.counts, self._changed_s = counts, time.monotonic()
+            self.on_change()
+        if kept and kept[0] != self._newest:
+            self._newest = newest = kept[0]
+            try:
+                data = await asyncio.to_thread(maps.read, Path(self._store.database.folder), newest.version)
+                if newest.samples and not data:
+                    raise MapError("the stored map is empty")
+                await serve(self._pipeline, newest.version, data)
+                self._damaged, self.error = False, None
+                self.on_map(newest.version, data)
+            except MapError as error:
+                self._damaged, self.error = True, f"map {newest.version}: {error}. Rebuilding it from the survey"
+                self._pipeline.version = self._pipeline.version or newest.version
+                log.warning("map unusable", cause=self.error)
+            self.on_change()
+
+    def _is_stale(self) -> bool:
+        if self.counts.revision == self._rejected_revision:
+            return False
+        if not (newest := self._newest):
+            return self.counts.samples > 0
+        return self.counts.revision != newest.revision or self._damaged or newest.site != self._site_key
+
+    def _is_due(self, now_s: float) -> bool:
+        newest = self._newest
+        eager = not newest or self._damaged or newest.removals != self.counts.removals
+        eager = eager or bool(newest and self.counts.samples > EAGER_GROWTH * newest.samples)
+        waited = now_s - self._built_s >= self._pipeline.config.map.rebuild_every_s
+        return now_s >= self._retry_at_s and (waited or (eager and now_s - self._changed_s >= QUIET_S))
+
+    async def _rebuild(self) -> None:
+        started_s, revision, storage = time.monotonic(), self.counts.revision, self._pipeline.config.storage
+        self._built_s = started_s
+        code, cause = await _run_worker(rebuild.Job(self._pipeline.site, storage.dir, storage.keep_maps))
+        self.rebuild_s = time.monotonic() - started_s
+        outcome = {0: "ok", rebuild.REJECTED: "rejected"}.get(code, "failed")
+        self.rebuilds[outcome] += 1
+        if outcome == "failed":  # perhaps by chance, so try again soon; a rejection waits for the survey to change
+            self._built_s, self._retry_at_s = -math.inf, time.monotonic() + self._retry_s
+            self._retry_s = min(2 * self._retry_s, RETRY_S[1])
+        else:
+            self._retry_s, self._rejected_revision = RETRY_S[0], revision if code else -1
+        if code:
+            self.error = cause
+            log.warning(f"rebuild {outcome}; the old map stays live", cause=cause)
+        self.on_change()
+        self.poke()
+
+
+async def _run_worker(job: rebuild.Job) -> tuple[int, str]:
+    """Its exit code, and the cause if that is not 0."""
+    pipe = asyncio.subprocess.PIPE
+    try:
+        worker = await asyncio.create_subprocess_exec(*children.command(rebuild.__name__), stdin=pipe, stderr=pipe)
+    except OSError as error:
+        return 1, f"the rebuild worker cannot start: {error}"
+    assert worker.stdin and worker.stderr  # noqa: PT018
+    try:
+        async with asyncio.timeout(TIMEOUT_S):
+            worker.stdin.write(msgspec.json.encode(job) + b"\n")
+            said = (await worker.stderr.read()).decode(errors="replace").strip()
+            code = await worker.wait()
+    except TimeoutError:
+        return 1, f"the rebuild took more than {TIMEOUT_S:g} s"
+    finally:
+        worker.stdin.close()
+        if worker.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                worker.kill()
+            await worker.wait()
+    return code, said.rsplit("\n", 1)[-1] if code >= 0 else f"the rebuild worker died of signal {-code}"

@@ -1,0 +1,66 @@
+"""The rebuild worker: one process for each rebuild, so that a crash or a leak ends with it.
+
+It reads a Job as one line of JSON, stores the new map, or else prints the cause and exits with an error.
+"""
+
+import contextlib
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import msgspec
+
+from fpstream.mapping.assemble import can_map
+from fpstream.mapping.build import build_map
+from fpstream.model.errors import FpstreamError, MapError
+from fpstream.model.site import Site
+from fpstream.radiomap.map import RadioMap
+from fpstream.service import children
+from fpstream.storage import maps, samples
+from fpstream.storage.database import Database
+
+REJECTED = 3  # the exit code when trying again with the same survey would not help
+
+
+class Job(msgspec.Struct):
+    site: Site
+    folder: str
+    keep: int
+
+
+def rebuild(job: Job) -> int:
+    """Returns the new version."""
+    site, key, previous = job.site, maps.site_key(job.site), None
+    with Database(Path(job.folder), create=False, verify=False) as database:
+        survey, _, counts = samples.load(database, site.ap_ids)
+        survey = survey.with_readings(survey.scans.ap < len(site.aps))  # APs that have left the config
+        with database.transaction(write=False) as sql:
+            kept = maps.versions(sql)
+        # A map may get worse when samples are removed or the site changes: the operator asked for that.
+        if kept and (kept[0].removals, kept[0].site) == (counts.removals, key):
+            with contextlib.suppress(MapError):
+                previous = RadioMap.from_bytes(maps.read(database.folder, kept[0].version))
+        entry, data = maps.Version(0, time.time(), 0, counts.revision, counts.removals, key, None, ""), b""
+        if can_map(site, survey):
+            radio_map = build_map(site, survey, previous)
+            entry = entry._replace(samples=radio_map.header.samples, error_m=radio_map.header.quality.mean_m)
+            data = radio_map.to_bytes()
+        return maps.add(database, entry, data, job.keep)
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    os.nice(5)
+    job = msgspec.json.decode(sys.stdin.buffer.readline(), type=Job)
+    children.end_with_parent()
+    try:
+        rebuild(job)
+    except FpstreamError as error:
+        print(error, file=sys.stderr)
+        sys.exit(REJECTED if isinstance(error, MapError) else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The CSV tables that people read and write."""
