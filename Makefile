@@ -1,14 +1,28 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal -p no:randomly
 
-.PHONY: demo test lint benchmark-tools
+.PHONY: demo test test-long test-shaken lint benchmark-tools
 
 demo: .venv/run
 	$(BIN)/fpstream demo $(ARGS)
 
 test: .venv/dev .venv/compiled
-	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
+	$(PYTEST) -m 'not long' $(ARGS)
+
+# The tests that mostly wait. Then those of the core again, compiled afresh with every index checked.
+test-long: .venv/dev .venv/compiled
+	$(PYTEST) -m long $(ARGS)
+	rm -rf .venv/checked
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(CURDIR)/.venv/checked $(PYTEST) -m 'not long' --ignore tests/integration
+
+# Ten times, each in another order and with other random draws, beside a busy core.
+test-shaken: .venv/dev .venv/compiled
+	timeout 2h $(BIN)/python -c 'while True: pass' & trap "kill $$!" EXIT; \
+	for n in 1 2 3 4 5 6 7 8 9 10; do \
+	  $(BIN)/pytest --numprocesses 2 --dist worksteal -q --randomly-seed $$n --redraw $$n -m 'not long' $(ARGS) || exit 1; \
+	done
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -1,12 +1,14 @@
-"""Accuracy on public datasets, through `fpstream locate`, beside the peers in the same run.
+"""Accuracy on public datasets, through `fpstream evaluate`, beside the peers in the same run.
 
 python -m benchmarks.datasets FOLDER [NAME ...]
 
 FOLDER holds a folder for each dataset with survey.csv, test.csv and perhaps aps.csv, gzipped or not.
 """
 
+import json
 import sys
 import tempfile
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -14,23 +16,23 @@ import numpy as np
 from benchmarks import peers
 from benchmarks.command import run_command
 from fpstream.direction.finder import DirectionFinder
-from fpstream.model.geometry import wrap_deg
-from fpstream.model.records import Survey
-from fpstream.model.site import Array
-from fpstream.offline.locator import COLUMNS, Located, read_site
-from fpstream.offline.scoring import Score, score
-from fpstream.tables.scans import read_table, write_survey
+from fpstream.model.errors import TableError
+from fpstream.model.maths import wrap_deg
+from fpstream.model.observations import Survey
+from fpstream.model.site import Array, Site
+from fpstream.offline.scoring import Score
+from fpstream.tables.scans import read_table
+from fpstream.tables.site import read_site
+from fpstream.tables.survey import write_survey
 
 DRAWS = 3  # of a fifth of the survey's places
 
 
-def locate(test: Path, survey: Path, aps: Path | None, truth: Survey, *flags: str) -> tuple[Score, float, float]:
+def evaluate(test: Path, survey: Path, aps: Path | None, *flags: str) -> tuple[Score, float, float]:
     """The score, and the command's seconds and peak megabytes."""
-    arguments = ["locate", test, "--survey", survey, *(["--aps", aps] if aps else []), *flags]
+    arguments = ["evaluate", "--json", test, "--survey", survey, *(["--aps", aps] if aps else []), *flags]
     output, seconds, peak_mb = run_command(*arguments)
-    rows = np.genfromtxt(output.splitlines(), delimiter=",", skip_header=1)
-    values = np.pad(rows, [(0, 0), (0, len(COLUMNS) - rows.shape[1])])
-    return score("", Located(values), truth), seconds, peak_mb
+    return Score(**json.loads(output)), seconds, peak_mb
 
 
 def report(name: str, ours: list[Score], theirs: list[tuple[float, float, str]], note: str) -> None:
@@ -44,19 +46,25 @@ def report(name: str, ours: list[Score], theirs: list[tuple[float, float, str]],
     )
 
 
+def best_peer(site: Site, survey: Survey, test: Survey) -> tuple[float, float, str]:
+    return peers.best(chain(peers.grid(survey, test, len(site.aps)), peers.triangulations(site, survey, test)), test)
+
+
 def tables(folder: Path) -> None:
     survey_file, test_file, aps = (next(folder.glob(f"{name}.csv*"), None) for name in ("survey", "test", "aps"))
-    config, survey = read_site(survey_file, aps, 1.2)
-    ap_ids = config.site.ap_ids
+    site, survey = read_site(survey_file, aps, 1.2)
+    ap_ids = site.ap_ids
     table = read_table(test_file).indexed_by(ap_ids)[0]
     test = table.survey
-    ours, seconds, megabytes = locate(test_file, survey_file, aps, test)
-    best, plain = peers.best(survey, test, len(ap_ids)), peers.score(peers.wknn(survey, test, len(ap_ids)), test)[0]
+    ours, seconds, megabytes = evaluate(test_file, survey_file, aps)
+    best, plain = best_peer(site, survey, test), peers.score(peers.wknn(survey, test, len(ap_ids)), test)[0]
     report(
         folder.name, [ours], [best], f"{seconds:.0f} s, {megabytes:.0f} MB; plain WKNN {plain:.2f} m; peer: {best[2]}"
     )
+    if triangulated := peers.best(peers.triangulations(site, survey, test), test):
+        report("  against triangulation", [ours], [triangulated], triangulated[2])
     if table.t is not None:
-        report("  with --track", [locate(test_file, survey_file, aps, test, "--track")[0]], [best], "")
+        report("  with --track", [evaluate(test_file, survey_file, aps, "--track")[0]], [best], "")
     place = np.unique(np.column_stack([survey.xy, survey.floor]), axis=0, return_inverse=True)[1].ravel()
     scores, bests = [], []
     for seed in range(DRAWS):
@@ -65,8 +73,8 @@ def tables(folder: Path) -> None:
         with tempfile.NamedTemporaryFile("w", suffix=".csv") as file:
             write_survey(file, part, ap_ids)
             file.flush()
-            scores.append(locate(test_file, Path(file.name), aps, test)[0])
-        bests.append(peers.best(part, test, len(ap_ids)))
+            scores.append(evaluate(test_file, Path(file.name), aps)[0])
+        bests.append(best_peer(site, part, test))
     report("  from 20% of places", scores, bests, f"mean of {DRAWS} draws")
 
 
@@ -74,7 +82,7 @@ def snapshots(file: Path) -> None:
     """Azimuth error on measured snapshots, beside one-source MUSIC on a half-degree grid."""
     data = np.load(file)
     elements, iq = data["element_xyz_m"] * data["frequency_hz"] / 299_792_458, data["snapshots"]
-    ours = DirectionFinder(Array("custom", positions=tuple(map(tuple, elements))))(iq).angles[:, 0]
+    ours = DirectionFinder(Array("custom", positions=tuple(map(tuple, elements))))(iq).directions["aoa_deg"]
     azimuth, elevation = (
         np.radians(axis).ravel() for axis in np.meshgrid(np.arange(-180, 180, 0.5), np.arange(-90, 0.1, 1))
     )
@@ -98,4 +106,7 @@ if __name__ == "__main__":
             if (dataset / "snapshots.npz").exists():
                 snapshots(dataset / "snapshots.npz")
             elif any(dataset.glob("survey.csv*")):
-                tables(dataset)
+                try:
+                    tables(dataset)
+                except TableError as error:
+                    print(f"{dataset.name:22} is not read: {error}", flush=True)

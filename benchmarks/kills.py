@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fpsim import hall
 from fpsim.site import Site
-from fpstream.radiomap.map import RadioMap
+from fpstream.radiomap.file import decode_map
 from fpstream.storage import maps, samples
 from fpstream.storage.database import Database
 
@@ -35,7 +35,7 @@ async def kill_repeatedly(folder: Path, times: int) -> int:
                 if lost := acknowledged - set(samples.load(database, [])[0].ids):
                     raise AssertionError(f"{len(lost)} acknowledged samples were lost")
                 for entry in (kept := maps.versions(database.sql))[:2]:
-                    RadioMap.from_bytes(maps.read(database.folder, entry.version))
+                    decode_map(maps.read(database.folder, entry.version))
     print(
         f"{times} kills: all {len(acknowledged)} acknowledged samples survived;"
         f" {kept[0].version if kept else 0} maps were stored"

@@ -6,27 +6,29 @@ import numpy as np
 from scipy.interpolate import RBFInterpolator
 from scipy.spatial import KDTree
 
-from fpstream.config.schema import Config, SiteTable
+from fpstream.kinds import RSSI
 from fpstream.mapping import slr
-from fpstream.mapping.build import build_map
-from fpstream.model.geometry import wrap_deg
-from fpstream.model.records import Scans, Survey
+from fpstream.model.fixes import Fix
+from fpstream.model.maths import wrap_deg
+from fpstream.model.observations import Observation, Scans, Survey
 from fpstream.model.site import AccessPoint, Site
 from fpstream.offline.locator import Locator
-from fpstream.radiomap.map import LOG_HEARD, MEAN, SLOPE_X, SLOPE_Y, RadioMap
+from fpstream.offline.rows import locate_rows
+from fpstream.pipeline.settings import Settings
+from fpstream.radiomap.map import RadioMap
 
 
-def survey_of(xy: np.ndarray, rssi: np.ndarray, angle: np.ndarray | None = None) -> Survey:
-    """From (N, APs) arrays with NaN for "not heard"."""
-    row, ap = np.nonzero(~np.isnan(rssi))
-    values = np.tile([np.nan, np.nan, 0, np.nan, 0], (len(row), 1))
-    values[:, 0], values[:, 1] = rssi[row, ap], np.nan if angle is None else angle[row, ap]
-    scans = Scans(np.searchsorted(row, np.arange(len(xy) + 1)), ap.copy(), values)
+def survey_of(xy: np.ndarray, *tables: np.ndarray) -> Survey:
+    """From (N, APs) arrays of RSSI and then of any further kinds, with NaN for "not heard"."""
+    kind, row, ap = np.nonzero(~np.isnan(tables) & ~np.isnan(tables[0]))
+    observations = Observation.zeros(len(row))
+    observations["ap"], observations["kind"], observations["value"] = ap, kind, np.array(tables)[kind, row, ap]
+    scans = Scans.sorted_from(len(xy), row, observations)
     return Survey([str(n) for n in range(len(xy))], [""] * len(xy), xy, np.zeros(len(xy), np.int64), scans)
 
 
-def locator_of(site: Site, survey: Survey) -> Locator:
-    return Locator(Config(site.aps, SiteTable(site.bounds, site.device_height_m)), build_map(site, survey))
+def located(site: Site, radio_map: RadioMap, test: Survey) -> list[Fix | None]:
+    return locate_rows(Locator(Settings(site), radio_map).new_pipeline(), test.scans)
 
 
 @dataclass(frozen=True)
@@ -140,16 +142,18 @@ class Field:
 
     def as_table(self, radio_map: RadioMap) -> np.ndarray:
         """fpstream's map at the paper's cells."""
-        lattice, table = radio_map.header.lattice, np.full(self.truth.shape, self.SILENT_DBM)
-        nodes = lattice.cells(self.xy)
-        offset = self.xy - (nodes + 0.5) * lattice.cell_m - (lattice.x, lattice.y)
+        grid, table = radio_map.header.grid, np.full(self.truth.shape, self.SILENT_DBM)
+        nodes = grid.cells(self.xy)
+        offset = self.xy - grid.centres(nodes)
         for ap in range(table.shape[1]):
             window = radio_map.window(0, ap)
             local = nodes - (window.i, window.j)
             inside = ((local >= 0) & (local < window.shape)).all(axis=1)
-            cells = radio_map.layer(0, ap, 0)[tuple(local[inside].T)]
-            level = cells[:, MEAN] + (cells[:, [SLOPE_X, SLOPE_Y]] * offset[inside]).sum(axis=1)
-            table[inside, ap] = np.where(cells[:, LOG_HEARD] > np.log(0.5), level, self.SILENT_DBM)
+            path, dx, dy = radio_map.paths(0, ap, RSSI)[*local[inside].T, 0], *offset[inside].T
+            is_heard = radio_map.hearing(0, ap)["log_heard"][*local[inside].T] > np.log(0.5)
+            table[inside, ap] = np.where(
+                is_heard, path["mean"] + path["slope_x"] * dx + path["slope_y"] * dy, self.SILENT_DBM
+            )
         return table
 
     def true_map_estimates(self, readings: np.ndarray) -> np.ndarray:

@@ -8,7 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks import peers
-from benchmarks.layouts import Field, Square, locator_of, survey_of
+from benchmarks.layouts import Field, Square, located, survey_of
+from fpstream.mapping.build import build_map
 from fpstream.offline.scoring import errors_m
 
 MMWAVE, WIFI = Square(), Square(rssi_db=4.0, angle_deg=2.0)
@@ -44,7 +45,7 @@ def doa_lf(folder: Path) -> None:
         rows = []
         for layout in (replace(MMWAVE, **{name: value}) for value in values):
             survey, test = layout.draw()
-            ours = errors_m(locator_of(layout.site, survey).locate_rows(test.scans), test)
+            ours = errors_m(located(layout.site, build_map(layout.site, survey), test), test)
             rms = [np.sqrt(np.mean(errors**2)) for errors in (error(layout, angles=False), error(layout), ours)]
             rows.append([*rms, layout.crlb_m(test.xy)])
         axes.plot(values, rows, "o-", label=["RSSI alone", "DoA-LF", "fpstream", "CRLB"])
@@ -62,7 +63,7 @@ def slr(folder: Path) -> None:
     for axes, (name, (label, values)) in zip(figure.subplots(1, 2, sharey=True), sweeps.items(), strict=True):
         rows = []
         for layout in (Field(**{name: value}) for value in values):
-            radio_map = locator_of(layout.site, survey_of(layout.xy[layout.known], layout.readings)).map
+            radio_map = build_map(layout.site, survey_of(layout.xy[layout.known], layout.readings))
             maps = layout.peers() | {"fpstream: trend + SLR": layout.as_table(radio_map)}
             rows.append([layout.error_db(completed) for completed in maps.values()])
         axes.plot(values, rows, "o-", label=list(maps))

@@ -1,26 +1,32 @@
-"""The fingerprinting methods that fpstream is measured against, on the raw survey, with scikit-learn."""
+"""The methods that fpstream is measured against: fingerprinting on the raw survey, and triangulation."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import product
 
 import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 from sklearn.metrics import pairwise_distances
 
+from benchmarks.triangulation import SCALES_DEG, triangulate
+from fpstream.kinds import AOA, RSSI, Kind
 from fpstream.model.numeric import Index, Real
-from fpstream.model.records import AOA, RSSI, Survey
+from fpstream.model.observations import Survey
+from fpstream.model.site import Site
 
 KS = (1, 2, 3, 4, 5, 7, 9, 13, 21, 31, 51, 101, 201, 401)
 Answer = tuple[Real, Index]  # positions and floors
 
 
+def values_of(survey: Survey, aps: int, kind: Kind) -> Real:
+    """(N, APs), with NaN where there is none."""
+    scans, table = survey.scans.keep(survey.scans.kind == kind.number), np.full((len(survey), aps), np.nan)
+    table[scans.owner, scans.ap] = scans.value
+    return table
+
+
 def features(survey: Survey, aps: int, silent_dbm: float) -> tuple[Real, Real]:
     """(N, APs) dB above silence, and angles with NaN where there is none."""
-    rssi, angle = np.zeros((len(survey), aps)), np.full((len(survey), aps), np.nan)
-    where = survey.scans.owner, survey.scans.ap
-    rssi[where] = np.nan_to_num(survey.scans.values[:, RSSI] - silent_dbm).clip(min=0)
-    angle[where] = survey.scans.values[:, AOA]
-    return rssi, angle
+    return np.nan_to_num(values_of(survey, aps, RSSI) - silent_dbm).clip(min=0), values_of(survey, aps, AOA)
 
 
 def _chords(angle_deg: Real) -> Real:
@@ -48,7 +54,7 @@ def _neighbours(distance: Real, survey: Survey, ks: tuple[int, ...]) -> Iterator
 
 def wknn(survey: Survey, test: Survey, aps: int, *, angles: bool = True, k: int = 4, weighted: bool = True) -> Answer:
     """Euclidean WKNN. With angles, this is DoA-LF: degrees are added to dB."""
-    silent_dbm = min(float(np.nanmin(survey.scans.values[:, RSSI])) - 1, -105.0)
+    silent_dbm = min(float(np.nanmin(values_of(survey, aps, RSSI))) - 1, -105.0)
     both = [features(part, aps, silent_dbm) for part in (test, survey)]
     rows = [np.hstack([rssi, _chords(angle)]) if angles else rssi for rssi, angle in both]
     return list(_neighbours(pairwise_distances(*rows), survey, (min(k, len(survey)),)))[not weighted][1]
@@ -56,7 +62,7 @@ def wknn(survey: Survey, test: Survey, aps: int, *, angles: bool = True, k: int 
 
 def grid(survey: Survey, test: Survey, aps: int) -> Iterator[tuple[str, Answer]]:
     """KNN over representations, distances and K, then tree ensembles."""
-    silent_dbm = float(np.nanmin(survey.scans.values[:, RSSI])) - 1
+    silent_dbm = float(np.nanmin(values_of(survey, aps, RSSI))) - 1
     heard = np.unique(survey.scans.ap)
     (rssi, angle), (test_rssi, test_angle) = (
         [f[:, heard] for f in features(s, aps, silent_dbm)] for s in (survey, test)
@@ -94,6 +100,19 @@ def score(answer: Answer, test: Survey) -> tuple[float, float]:
     )
 
 
-def best(survey: Survey, test: Survey, aps: int) -> tuple[float, float, str]:
-    """The grid's winner, chosen on the test rows themselves: an advantage that fpstream does not get."""
-    return min((*score(answer, test), name) for name, answer in grid(survey, test, aps))
+def triangulations(site: Site, survey: Survey, test: Survey) -> Iterator[tuple[str, Answer]]:
+    """None unless every AP has a pose, and the survey has angles and one floor."""
+    known_deg, test_deg = (values_of(part, len(site.aps), AOA) for part in (survey, test))
+    if (
+        all(ap.heading_deg is not None for ap in site.aps)
+        and not np.isnan(known_deg).all()
+        and not np.ptp(survey.floor)
+    ):
+        for scale_deg in SCALES_DEG:
+            xy = triangulate(site, survey.xy, known_deg, test_deg, scale_deg)
+            yield f"triangulation, {scale_deg:g}°", (xy, np.full(len(xy), survey.floor[0]))
+
+
+def best(answers: Iterable[tuple[str, Answer]], test: Survey) -> tuple[float, float, str] | None:
+    """The winner, chosen on the test rows themselves: an advantage that fpstream does not get."""
+    return min(((*score(answer, test), name) for name, answer in answers), default=None)

@@ -1,4 +1,4 @@
-"""CPU a reading beside the off-the-shelf stack, latency, memory and overload: all through Mosquitto, on simulated data.
+"""CPU a reading beside the peers, latency, memory and overload: all through Mosquitto, on simulated data.
 
 python -m benchmarks.speed [cpu] [latency] [overload] [memory]
 """
@@ -23,16 +23,22 @@ SECONDS = 8
 SINGLE, BATCHED, BOTH = "one message a reading", "batches of 100 in", "batches in and out"
 CASES = {SINGLE: (0, ""), BATCHED: (100, ""), BOTH: (100, "[output]\nbatch = true")}
 RATES = {SINGLE: (2_000, 6_000), BATCHED: (30_000,), BOTH: (30_000,)}  # readings a second
-PEER_RATE = 1_200
+PEERS = {  # each takes the same messages in, and sends as many out
+    SINGLE: ["benchmarks.peer_daemon"],
+    BATCHED: ["benchmarks.batch_peer_daemon", "single"],
+    BOTH: ["benchmarks.batch_peer_daemon", "batch"],
+}
 
 
 @contextlib.asynccontextmanager
-async def surveyed(config: str = "") -> AsyncIterator[Site]:
+async def surveyed(config: str = "", python: str = sys.executable) -> AsyncIterator[Site]:
     with tempfile.TemporaryDirectory() as folder:
         broker = processes.mosquitto(Path(folder))
         broker.start()
         try:
-            async with Site(Path(folder), SCENE, broker, config).running() as site:
+            async with Site(Path(folder), SCENE, broker, config).running(start=False) as site:
+                site.daemon.command[0] = python
+                await site.start()
                 await site.survey()
                 site.client.unsubscribe(site.filters[2:])  # the load generator reads the fixes, more cheaply
                 yield site
@@ -46,17 +52,16 @@ async def load(site: Site, rate: float, batch: int, seconds: float = SECONDS, hz
     return await asyncio.to_thread(play, site.port, site.daemon.process.pid, bursts, rounds=rounds)
 
 
-def line(name: str, rate: float, result: Result, peer_us: float) -> None:
+def line(name: str, rate: float, result: Result, more: str = "") -> None:
     print(
-        f"{name:24} {rate:6.0f}/s {result.cpu_us:6.1f} µs  {peer_us / result.cpu_us:5.1f}x"
-        f"  fixed {len(result.errors_m) / result.groups:6.1%}  error {result.errors_m.mean():.2f} m",
-        "" if name == "peer" else f" inside {result.inside.mean():.1%}",
+        f"{name:24} {rate:6.0f}/s {result.cpu_us:6.1f} µs"
+        f"  fixed {len(result.errors_m) / result.groups:6.1%}  error {result.errors_m.mean():.2f} m{more}",
         flush=True,
     )
 
 
-async def against(site: Site, module: str, loads: list[tuple[int, int]], *arguments: str) -> list[Result]:
-    """Another program in the daemon's place, under each load of (rate, batch)."""
+async def against(site: Site, rate: int, batch: int, module: str, *arguments: str) -> Result:
+    """Another program in the daemon's place."""
     command, ready = [sys.executable, "-m", module, str(site.port), *arguments], []
     other = processes.Child(command, site.config_file.with_name("other.log"))
     site.client.message_callback_add("peer/status", lambda *_: ready.append(True))
@@ -64,25 +69,32 @@ async def against(site: Site, module: str, loads: list[tuple[int, int]], *argume
     other.start()
     try:
         await site.until(lambda: ready)
-        plans = (traffic(World(SCENE, rate // 30), rate, SECONDS, batch, "peer") for rate, batch in loads)
-        return [play(site.port, other.process.pid, bursts, "peer") for bursts in plans]
+        return play(
+            site.port, other.process.pid, traffic(World(SCENE, rate // 30), rate, SECONDS, batch, "peer"), "peer"
+        )
     finally:
         other.stop()
 
 
 async def cpu() -> None:
-    async with surveyed() as site:
-        world, survey = World(SCENE), site.config_file.with_name("survey.msgpack")
-        survey.write_bytes(msgpack.packb(world.survey(world.grid_points(120))))
-        (result,) = await against(site, "benchmarks.peer_daemon", [(PEER_RATE, 0)], str(survey))
-        single, batched = await against(site, "benchmarks.bare_client", [(6_000, 0), (30_000, 100)])
-    print(f"the MQTT client alone: {single.cpu_us:.1f} µs at 6000/s singly, {batched.cpu_us:.1f} µs in batches")
-    peer_us = result.cpu_us
-    line("peer", PEER_RATE, result, peer_us)
+    """A peer that fixes under 100% has not kept up, and costs more than is shown."""
     for name, (batch, config) in CASES.items():
         async with surveyed(config) as site:
-            for rate in RATES[name]:
-                line(name, rate, await load(site, rate, batch), peer_us)
+            world, survey = World(SCENE), site.config_file.with_name("survey.msgpack")
+            survey.write_bytes(msgpack.packb(world.survey(world.grid_points(120))))
+            (rate, *higher_rates), (module, *options) = RATES[name], PEERS[name]
+            ours, theirs = (
+                await load(site, rate, batch),
+                await against(site, rate, batch, module, str(survey), *options),
+            )
+            line(name, rate, ours, f"  inside {ours.inside.mean():.1%}  {theirs.cpu_us / ours.cpu_us:.1f}x less")
+            line("  its peer", rate, theirs)
+            if name != BOTH:
+                bare = await against(site, rate, batch, "benchmarks.bare_client")
+                print(f"  the MQTT client alone: {bare.cpu_us:.1f} µs", flush=True)
+            for higher in higher_rates:
+                result = await load(site, higher, batch)
+                line(name, higher, result, f"  inside {result.inside.mean():.1%}")
 
 
 async def capacity(site: Site, batch: int) -> float:

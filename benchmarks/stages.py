@@ -13,23 +13,27 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import tomli_w
 
 from benchmarks.command import run_command
 from benchmarks.layouts import Field
 from benchmarks.peer_daemon import angle_deg, array_of
 from fpsim import Ap, Scene, World, hall, processes
 from fpsim.scene import Array as SimulatedArray
-from fpsim.scene import to_toml
 from fpsim.site import Site
-from fpstream.config.schema import parse_config
+from fpstream.config.parsing import parse_config
 from fpstream.direction.finder import finder_for
+from fpstream.direction.music import Direction
+from fpstream.kinds import RSSI
+from fpstream.kinds.angle.snapshots import angles_of
 from fpstream.mapping.build import build_map
 from fpstream.mapping.slr import complete
-from fpstream.mapping.slr_tuning import Residuals, choose_recipe
+from fpstream.mapping.slr_tuning import FoldedSheet, tune
 from fpstream.model.antenna import element_positions, steering_vectors
-from fpstream.model.records import Scans, Survey
+from fpstream.model.observations import Observation, Scans, Survey
 from fpstream.model.site import Array
 from fpstream.offline.replay import Replayer
+from fpstream.radiomap.file import encode_map
 from fpstream.service.warmup import warm_up
 
 FRAME_RATE = """new Promise((done) => {
@@ -68,7 +72,7 @@ def music() -> None:
             noise = rng.normal(0, 0.1**0.5 / 2**0.5, (1000, array.size, length, 2)) @ (1, 1j)
             iq = (wave * np.exp(2j * np.pi * rng.random((1000, 1, length))) + noise).astype(np.complex64)
             seconds, found = timed(lambda: finder_for(array)(iq), 5)  # noqa: B023
-            error = np.abs(found.angles[:, 0] - np.degrees(azimuth[0])).mean()
+            error = np.abs(found.directions["aoa_deg"] - np.degrees(azimuth[0])).mean()
             print(f"{array.kind} {array.size}x{length}, echo {echo}: {seconds * 1e3:.1f} µs, {error:.3f}°", end="")
             if array.kind == "ula":
                 peer = array_of(array.size)
@@ -83,10 +87,10 @@ def music() -> None:
 
 def slr() -> None:
     sheets = [sheet._replace(value=sheet.value / sheet.value.std()) for sheet in Field().sheets()[0]]
-    residuals = [Residuals(sheet, np.arange(len(sheet.value)) % 5) for sheet in sheets]
+    residuals = [FoldedSheet(sheet, np.arange(len(sheet.value)) % 5) for sheet in sheets]
     once, validated = (
         timed(lambda: complete(sheets, 8, 50, 15))[0],
-        timed(lambda: choose_recipe(residuals).complete(sheets))[0],
+        timed(lambda: tune(residuals).complete(sheets))[0],
     )
     print(f"SLR of 50 APs on 50x100 cells: {once:.2f} s at rank 8; {validated:.2f} s with cross-validation")
 
@@ -96,15 +100,16 @@ def warehouse(columns: int, rows: int) -> None:
     spots = [(5.0 + 10 * i, 5.0 + 10 * j, 5.0) for i in range(columns) for j in range(rows)]
     aps = tuple(Ap(f"ap{n}", spot, array=SimulatedArray("uca", 8)) for n, spot in enumerate(spots))
     scene = Scene(aps, (10.0 * columns, 10.0 * rows), range_m=15.0, snapshots=8)
-    world, config = World(scene, 300), parse_config(to_toml(scene.site_tables()))
+    world, config = World(scene, 300), parse_config(tomli_w.dumps(scene.site_tables()))
     xy = world.grid_points(20 * len(aps))
-    scans: list[dict] = [{} for _ in xy]
+    scans: list[list[Observation]] = [[] for _ in xy]
     for n, ap in enumerate(aps):
         near = np.flatnonzero(np.linalg.norm(xy - ap.position[:2], axis=1) < 15)
         rssi, iq = world.channel.measure(ap, xy[near])
-        for row, level, angles in zip(near, rssi, finder_for(Array("uca", 8))(iq).angles.tolist(), strict=True):
-            if not np.isnan(level):
-                scans[row][n] = [level, *angles]
+        directions = Direction.rows(finder_for(Array("uca", 8))(iq).directions)
+        for row, rssi_dbm, found in zip(near, rssi, directions, strict=True):
+            if not np.isnan(rssi_dbm):
+                scans[row] += [Observation(n, RSSI.number, 0.0, rssi_dbm), *angles_of(found, n, 0.0)]
     survey = Survey([str(n) for n in range(len(xy))], [""] * len(xy), xy, np.zeros(len(xy), np.int64), Scans.of(scans))
     build_s, radio_map = timed(lambda: build_map(config.site, survey))
     peak_mb = float("nan")
@@ -127,7 +132,7 @@ def warehouse(columns: int, rows: int) -> None:
         )
     print(
         f"{len(aps)} APs, {len(xy)} places: rebuild {build_s:.1f} s and {peak_mb:.0f} MB,"
-        f" map {len(radio_map.to_bytes()) / 1e6:.0f} MB;"
+        f" map {len(encode_map(radio_map)) / 1e6:.0f} MB;"
         f" {1e6 * total_s / len(errors):.0f} µs a fix, error {np.mean(errors):.2f} m",
         flush=True,
     )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from fpstream.model.errors import FpstreamError
 
 if TYPE_CHECKING:
-    from fpstream.model.records import Fix
+    from fpstream.model.fixes import Fix
     from fpstream.offline.locator import Locator
 
 __all__ = ["Fix", "FpstreamError", "Locator"]

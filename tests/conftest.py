@@ -2,6 +2,7 @@ import os
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -30,6 +31,17 @@ def rig(surveyed_hall):
 def pytest_runtest_setup(item):
     if hasattr(item, "callspec") and item.callspec.params.get("fpstream_broker") == "mosquitto":
         needs("mosquitto")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--redraw", type=int, default=0, help="draw all simulated halls, walks and noise anew")
+
+
+def pytest_configure(config):
+    """A test that passes only for the usual draw rests on luck, and may fail on a machine that rounds otherwise."""
+    if salt := config.getoption("redraw"):
+        seeded = np.random.default_rng
+        np.random.default_rng = lambda seed: seeded([salt, *np.ravel(seed)])
 
 
 def pytest_collection_modifyitems(items):

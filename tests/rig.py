@@ -7,13 +7,17 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import pytest
+import tomli_w
 
 from fpsim import World, processes
-from fpsim.scene import to_toml
 from fpstream.cli import app
-from fpstream.config.schema import parse_config
+from fpstream.config.parsing import parse_config
+from fpstream.estimators.posterior import Posterior
+from fpstream.estimators.protocol import no_hints
+from fpstream.kinds import KINDS
 from fpstream.mapping.build import build_map
-from fpstream.model.records import Event
+from fpstream.model.fixes import Event
+from fpstream.model.observations import Observation, Scans, Survey
 from fpstream.offline.replay import Replayer
 from fpstream.storage import samples
 from fpstream.storage.database import Database
@@ -38,7 +42,7 @@ def fpstream(*arguments):
 
 
 def config_of(scene, extra=""):
-    return parse_config(extra + "\n" + to_toml(scene.site_tables()))
+    return parse_config(extra + "\n" + tomli_w.dumps(scene.site_tables()))
 
 
 def stored(site, messages):
@@ -46,7 +50,26 @@ def stored(site, messages):
     with tempfile.TemporaryDirectory() as folder, Database(Path(folder)) as database:
         with database.transaction() as sql:
             samples.add(sql, [msgspec.convert(message, Sample) for message in messages])
-        return samples.load(database, site.ap_ids)[0]
+        return samples.load(database, site.ap_ids).survey
+
+
+def scans_of(**values):
+    """From an array (scans, APs) for each kind, with NaN for "not measured"."""
+    scans = [[] for _ in next(iter(values.values()))]
+    for kind in KINDS:
+        for (row, ap), value in np.ndenumerate(values.get(kind.name, [])):
+            if not np.isnan(value):
+                scans[row].append(Observation(ap, kind.number, 0.0, value))
+    return Scans.of([sorted(scan, key=lambda observation: observation.ap) for scan in scans])
+
+
+def survey_of(xy, name="s", **values):
+    ids = [f"{name}-{n}" for n in range(len(xy))]
+    return Survey(ids, [name] * len(xy), xy, np.zeros(len(xy), np.int64), scans_of(**values))
+
+
+def estimated(radio_map, scans):
+    return Posterior(radio_map).estimate(scans, no_hints(len(scans)))
 
 
 class Results:

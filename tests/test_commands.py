@@ -2,7 +2,10 @@
 
 import csv
 import json
+import os
 import runpy
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -13,7 +16,7 @@ from fpstream import FpstreamError, Locator
 from fpstream.mapping.phase_calibration import with_angles
 from fpstream.model.site import AccessPoint, Array, Site
 from fpstream.offline import planning
-from fpstream.tables.scans import write_survey
+from fpstream.tables.survey import write_survey
 from rig import ROOT, config_of, fpstream, stored
 
 
@@ -75,17 +78,17 @@ def test_evaluate_cross_validates_compares_methods_and_draws(run, folder):
 def test_plan_matches_the_bound_worked_by_hand_and_finds_the_weak_side(run, folder):
     corners = [(0, 0), (20, 0), (20, 20), (0, 20)]
     site = Site(tuple(AccessPoint(f"ap{n}", (x, y, 1.2), 0.0) for n, (x, y) in enumerate(corners)), (0, 0, 20, 20))
-    centre = planning.plan(site, 0, planning.Assumptions(rssi_db=1e3)).bound_m[50, 50]
+    centre = planning.forecast(site, 0, planning.Assumptions(rssi_db=1e3)).accuracy.bound_m[50, 50]
     assert centre == pytest.approx(np.sqrt(200) * np.radians(2), rel=0.01)  # J = 2 I / (d sigma)²
     mounts = [((0, 0, 3), 45), ((0, 10, 3), -45), ((15, 0, 3), 90)]
     lopsided = Site(
         tuple(AccessPoint(f"ap{n}", *m, array=Array("ula", 8)) for n, m in enumerate(mounts)), (0, 0, 40, 10)
     )
-    plan = planning.plan(lopsided, 0, planning.Assumptions())
-    assert plan.worst_loss.share < plan.share < plan.best_addition.share
+    plan = planning.forecast(lopsided, 0, planning.Assumptions())
+    assert plan.worst_loss.accuracy.share < plan.accuracy.share < plan.best_addition.accuracy.share
     without = [Site(tuple(other for other in lopsided.aps if other != ap), lopsided.bounds) for ap in lopsided.aps]
-    assert plan.worst_loss.share == pytest.approx(
-        min(planning.plan(s, 0, planning.Assumptions()).share for s in without)
+    assert plan.worst_loss.accuracy.share == pytest.approx(
+        min(planning.forecast(s, 0, planning.Assumptions()).accuracy.share for s in without)
     )
     assert plan.best_addition.ap.position[0] > 20
     assert "Best place for one more" in run(f"plan {ROOT / 'config.toml'}")
@@ -130,3 +133,36 @@ def test_the_python_api_builds_from_tables_with_the_method_asked_for(folder):
     fix = locator.locate({"ap1": {"aoa": -18.7}, "ap2": {"aoa": 31.3}, "ap5": {"aoa": 44.6}})
     assert (fix.method, fix.aps) == ("doa-lf", ["ap1", "ap2", "ap5"])
     assert np.hypot(fix.x - 10, fix.y - 5) < 1
+
+
+def test_the_python_api_always_answers_takes_numpy_numbers_and_names_what_is_wrong(tmp_path):
+    (path := tmp_path / "config.toml").write_text((ROOT / "config.toml").read_text() + "[output]\nmin_interval_s = 60")
+    locator, readings = Locator.from_config(path), {"ap1": {"aoa": np.float32(-18.7), "rssi": np.int64(-60)}}
+    assert [locator.locate(readings, t=t).aps for t in (0, 1)] == [["ap1"]] * 2
+    for arguments, cause in (
+        ([{"ap9": {"rssi": -60}}], "'ap9' is not an AP"),
+        ([{"ap1": {}}], "needs rssi, aoa or iq"),
+        ([{"ap1": {"iq": np.zeros((8, 4), complex)}}], "all zero"),
+        ([readings, "cart", np.nan], "t is nan"),
+    ):
+        with pytest.raises(FpstreamError, match=cause):
+            locator.locate(*arguments)
+    with pytest.raises(FpstreamError, match="'best' is not known"):
+        Locator.from_tables(None, "aps.csv", method="best")
+
+
+def test_tracked_output_is_the_same_under_any_hash_seed(folder):
+    head, *lines = (folder / "test.csv").read_text().splitlines()
+    rows = [f"{line},cart{n}" for n in range(12) for line in lines]
+    (folder / "many.csv").write_text("\n".join([f"{head},device", *rows]))
+    command = [sys.executable, "-m", "fpstream", "locate", "many.csv", "--aps", "aps.csv", "--track"]
+    runs = [subprocess.check_output(command, cwd=folder, env=os.environ | {"PYTHONHASHSEED": seed}) for seed in "12"]
+    assert (len(runs[0].splitlines()), runs[0]) == (1 + len(rows), runs[1])
+
+
+def test_without_matplotlib_an_image_is_refused_by_naming_the_extra(run, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    for line in ("evaluate test.csv --aps aps.csv --plot e.png", f"plan {ROOT / 'config.toml'}"):
+        with pytest.raises(FpstreamError, match=r"pip install '\.\[plot\]'"):
+            run(line)
+    assert "Best place for one more" in capsys.readouterr().out

@@ -2,9 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fpstream.config.schema import parse_config
+from fpstream.config.parsing import parse_config
 from fpstream.model.errors import ConfigError
-from fpstream.storage.files import load_config, read_secret
+from fpstream.storage.config_file import load_config
+from fpstream.storage.secrets import read_secret
 from rig import ROOT, fpstream
 
 AP = '[[ap]]\nid = "hall"\n'
@@ -30,6 +31,7 @@ def test_init_writes_the_example_config_which_is_valid_and_is_never_overwritten(
         (AP + "position = [1, nan, 3]", 'ap "hall" position: expected a number'),
         (AP + 'array = { kind = "ura", rows = 4 }', "needs rows and columns"),
         (AP + 'array = { kind = "line" }', "Use one of 'custom', 'uca', 'ula', 'ura'"),
+        (AP + '[matching]\nmethod = "best"', "matching: method 'best' is not known. Use one of 'posterior', 'doa-lf'"),
         (AP + AP, 'two [[ap]] tables have id "hall"'),
         ('[[ap]]\nid = "a/b"', "Use 1 to 64 letters"),
         ("[site]", "Add an [[ap]] table"),
@@ -79,6 +81,20 @@ def test_secrets_come_from_a_file_then_the_environment_then_systemd(tmp_path, mo
     monkeypatch.setenv("A_SECRET", "from environment")
     assert read_secret(None, "A_SECRET", "credential") == "from environment"
     assert read_secret(str(tmp_path / "file"), "A_SECRET", "credential") == "from file"
+
+
+def test_a_secret_is_utf_8_or_refused_and_never_guessed_at(tmp_path):
+    (path := tmp_path / "secret").write_bytes("pässword\n".encode("utf-8-sig"))
+    assert read_secret(str(path), "A_SECRET", "credential") == "pässword"
+    for encoding in ("cp1252", "utf-16"):
+        path.write_bytes("pässword".encode(encoding))
+        with pytest.raises(ConfigError, match="not UTF-8"):
+            read_secret(str(path), "A_SECRET", "credential")
+
+
+def test_init_writes_any_folder_name_as_text(tmp_path):
+    fpstream("init", path := tmp_path / "site.toml", "--state-dir", name := 'a "b" \\ é \x7f 📁')
+    assert load_config(path).storage.dir == str(tmp_path / name)
 
 
 def test_http_off_loopback_needs_a_token(tmp_path):

@@ -5,13 +5,16 @@ import shlex
 import subprocess
 import sys
 import tomllib
+from collections import defaultdict
 
 import msgspec
-import pytest
+import tomli_w
 
-from fpsim.scene import Scene, to_toml
+from fpsim.scene import Scene
 from fpstream.cli import app
-from fpstream.config.schema import Config, parse_config
+from fpstream.config.parsing import parse_config
+from fpstream.config.schema import Config
+from fpstream.model.site import Array
 from rig import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "deploy/README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -28,7 +31,7 @@ def test_every_config_example_is_valid():
     ]
     assert len(examples) > 10
     for example in examples:
-        parse_config(to_toml({"ap": [{"id": "a"}], "mqtt": {"url": "mqtt://broker"}} | tomllib.loads(example)))
+        parse_config(tomli_w.dumps({"ap": [{"id": "a"}], "mqtt": {"url": "mqtt://broker"}} | tomllib.loads(example)))
 
 
 def test_every_command_example_parses():
@@ -43,13 +46,57 @@ def test_every_command_example_parses():
         app.parse_args(shlex.split(line.split(">")[0], comments=True)[1:], exit_on_error=False)
 
 
-@pytest.mark.parametrize(("record", "pages"), [(Config, ("configuration", "integrations")), (Scene, ("testing",))])
-def test_every_key_is_documented(record, pages):
-    text = "".join((ROOT / f"docs/{page}.md").read_text() for page in pages)
-    keys = {key for schema in msgspec.json.schema(record)["$defs"].values() for key in schema["properties"]}
-    assert {
-        key for key in keys - {"elements", "spacing", "rows", "columns", "radius", "positions"} if key not in text
-    } == set()
+def keys_by_table(record):
+    """Each table's keys, with "" for the top level. Inline tables count as part of the one that holds them."""
+
+    def fields(info):
+        options = [getattr(option, "item_type", option) for option in getattr(info, "types", [info])]
+        return [field for option in options for field in getattr(option, "fields", ())]
+
+    def within(info):
+        return {key for field in fields(info) for key in (field.encode_name, *within(field.type))}
+
+    top = fields(msgspec.inspect.type_info(record))
+    tables = {field.encode_name: within(field.type) for field in top if fields(field.type)}
+    return tables | {"": {field.encode_name for field in top} - set(tables)}
+
+
+def documented_keys(text):
+    """The names in code, by the last table that a heading, a row's first cell or a TOML header named before them."""
+    found, table, in_code = defaultdict(set), "", False
+    for line in text.splitlines():
+        if line.startswith("```"):
+            in_code = not in_code
+        elif named := re.match(r"(?:## `|\| `|)\[+(\w+)\]", line):
+            table = named[1]
+        elif line.startswith("#") and not in_code:
+            table = ""
+        found[table] |= set(re.findall(r"(\w+) = " if in_code else r"`(\w+)(?:`| = )", line))
+    return found
+
+
+def test_every_config_key_is_documented_under_its_own_table():
+    found = documented_keys(
+        "".join((ROOT / f"docs/{page}.md").read_text() for page in ("configuration", "integrations"))
+    )
+    assert {table: missing for table, keys in keys_by_table(Config).items() if (missing := keys - found[table])} == {}
+
+
+def test_every_scene_key_is_documented_under_its_own_table():
+    found = documented_keys((ROOT / "docs/testing.md").read_text().partition("## Scenes")[2])
+    found["ap"] |= set(Array.__struct_fields__)  # "as in the config"
+    assert {table: missing for table, keys in keys_by_table(Scene).items() if (missing := keys - found[table])} == {}
+
+
+def test_a_key_that_is_only_part_of_a_word_or_under_another_table_is_not_documented():
+    found = documented_keys("| `[matching]` | `method` | keeps `k_max` |\n| `[output]` | `k` |")
+    assert found["matching"] == {"method", "k_max"}
+
+
+def test_the_architecture_page_lists_the_layers_in_the_order_that_is_enforced():
+    (layers, *_) = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
+    table = (ROOT / "docs/architecture.md").read_text().partition("| package |")[2].partition("\n\n")[0]
+    assert re.findall(r"^\| `(\w+)`", table, re.MULTILINE) == layers["layers"]
 
 
 def test_every_link_leads_somewhere():

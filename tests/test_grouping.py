@@ -1,5 +1,6 @@
 from fpstream.pipeline.devices import Devices
-from fpstream.pipeline.grouping import Grouper, Liveness
+from fpstream.pipeline.grouping import Grouper
+from fpstream.pipeline.liveness import Liveness
 
 
 def grouper_of(window_s=0.1, live=(0, 1, 2)):
@@ -88,7 +89,7 @@ def test_at_the_limit_unconfirmed_devices_go_first_and_a_new_id_is_never_refused
         for _ in range(3):
             devices.count_fix(devices.seen(name, 0.0))
     for n in range(10):
-        assert not devices.seen(f"once{n}", 1.0).forgotten
+        assert devices.seen(f"once{n}", 1.0) in list(devices)
     assert [devices.seen(name, 2.0).fixes for name in ("a", "b")] == [3, 3]
     assert len(devices) == 3
 

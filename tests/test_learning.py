@@ -8,15 +8,13 @@ from msgspec.structs import replace
 
 from fpsim import Ap, Fault, World, hall
 from fpsim.scene import Array
-from fpstream.estimators.matcher import Matcher
 from fpstream.mapping.build import build_map
 from fpstream.mapping.lag import lag_m
 from fpstream.model.errors import MapError
+from fpstream.model.matrix import is_inside_95, symmetric_of
 from fpstream.model.places import Places
-from fpstream.model.records import Scans, Survey
 from fpstream.model.site import AccessPoint, Site
-from fpstream.radiomap.map import RadioMap
-from rig import Rig, config_of, stored
+from rig import Rig, config_of, estimated, stored, survey_of
 
 
 def test_the_posterior_is_accurate_and_its_ellipse_is_honest(surveyed_hall):
@@ -34,14 +32,6 @@ def test_the_published_methods_rank_as_in_their_paper(surveyed_hall):
     assert 3 * error["posterior"] < error["doa-lf"] < 0.7 * min(error["wknn"], error["knn"], error["nn"])
     assert max(error.values()) < 5
     assert all(result.coverage > 0.9 and result.fixes[0].method == method for method, result in results.items())
-
-
-def test_scaling_features_by_their_noise_helps_doa_lf(surveyed_hall):
-    plain, scaled = (
-        surveyed_hall.fresh(f'[matching]\nmethod = "doa-lf"\nscale_by_noise = {flag}', devices=100).scatter(2).errors
-        for flag in ("false", "true")
-    )
-    assert np.median(scaled) < np.median(plain)
 
 
 def test_the_survey_calibrates_headings_path_loss_and_element_phases():
@@ -102,8 +92,7 @@ def test_a_tilted_ap_is_modelled_as_the_simulator_mounts_it():
 def rssi_survey(xy, mounts, seed=0, noise=4.0):
     rssi = -45 - 25 * np.log10(np.linalg.norm(xy[:, None] - mounts, axis=-1) + 1)
     rssi += np.random.default_rng(seed).normal(0, noise, rssi.shape)
-    scans = Scans.of([{ap: [value, np.nan, 0, np.nan, 0] for ap, value in enumerate(row)} for row in rssi])
-    return Survey([f"{seed}-{n}" for n in range(len(xy))], ["s"] * len(xy), xy, np.zeros(len(xy), np.int64), scans)
+    return survey_of(xy, f"s{seed}", rssi=rssi)
 
 
 MOUNTS = np.array([[0, 0], [40, 0], [0, 40], [20, 2], [2, 20]])
@@ -112,7 +101,7 @@ L_SHAPE = np.array([point for point in np.argwhere(np.ones((21, 21))) * 2.0 if m
 
 
 def test_nobody_is_placed_in_the_empty_part_of_an_l_shaped_floor():
-    xy = Matcher(build_map(UNPOSED, rssi_survey(L_SHAPE, MOUNTS)))(rssi_survey(L_SHAPE, MOUNTS, 1, noise=8).scans).xy
+    xy = estimated(build_map(UNPOSED, rssi_survey(L_SHAPE, MOUNTS)), rssi_survey(L_SHAPE, MOUNTS, 1, noise=8).scans).xy
     assert xy.min(axis=1).max() < 10
 
 
@@ -121,12 +110,16 @@ def test_one_mistyped_coordinate_does_not_blow_up_the_grid():
     mistyped = survey.xy.copy()
     mistyped[7, 0] = 4e6
     header = build_map(UNPOSED, changed(survey, xy=mistyped)).header
-    assert (header.lattice, header.quality.left_out) == (build_map(UNPOSED, survey).header.lattice, 1)
+    assert (header.grid, header.quality.left_out) == (build_map(UNPOSED, survey).header.grid, 1)
 
 
 @pytest.mark.parametrize("places", [1, 2, 3, 6])
-def test_the_smallest_surveys_give_valid_maps(places):
-    build_map(UNPOSED, rssi_survey(L_SHAPE[::5][:places], MOUNTS)).validate()
+def test_the_smallest_surveys_give_maps_that_tell_their_places_apart(places):
+    xy = np.array([(2.0, 2), (38, 2), (2, 38), (20, 2), (2, 20), (10, 4)])[:places]
+    radio_map = build_map(UNPOSED, rssi_survey(xy, MOUNTS, noise=0.5))
+    estimates = estimated(radio_map, rssi_survey(xy, MOUNTS, seed=1, noise=0.5).scans)
+    assert np.linalg.norm(estimates.xy[:, None] - xy, axis=-1).argmin(axis=1).tolist() == list(range(places))
+    assert is_inside_95(estimates.xy - xy, symmetric_of(estimates.rows["cov"])).all()
 
 
 def test_validation_holds_out_whole_places_so_copies_cannot_flatter_it():
@@ -178,12 +171,13 @@ def test_the_survey_names_an_ap_with_i_and_q_swapped_and_the_map_allows_for_it()
 
 @pytest.mark.parametrize(("carry", "expected_m"), [(0.0, 0.0), (0.6, 0.45)])
 def test_angles_that_an_ap_has_smoothed_show_in_the_survey_as_lag(carry, expected_m):
-    rng, noise = np.random.default_rng(0), np.zeros(4000)
+    rng, noise = np.random.default_rng(0), np.zeros(20_000)
     for n in range(1, len(noise)):
         noise[n] = carry * noise[n - 1] + rng.normal()
-    scans = Scans.of([{0: [rng.normal(-60), 179.5 + value, 0, np.nan, 0]} for value in noise])
-    xy = np.repeat(np.arange(40.0).reshape(20, 2), 200, axis=0)
-    assert lag_m(Survey([""] * 4000, [""] * 4000, xy, np.zeros(4000, int), scans)) == pytest.approx(expected_m, rel=0.2)
+    xy = np.repeat(np.arange(40.0).reshape(20, 2), len(noise) // 20, axis=0)
+    survey = survey_of(xy, rssi=rng.normal(-60, 1, (len(noise), 1)), aoa=179.5 + noise[:, None])
+    assert lag_m(survey) == pytest.approx(expected_m, rel=0.2)
+    assert lag_m(changed(survey, snapshots=[{0: np.ones((2, 1))}] * len(survey))) == 0
 
 
 def test_suggestions_fill_the_unsurveyed_part():
@@ -193,11 +187,15 @@ def test_suggestions_fill_the_unsurveyed_part():
     assert all(x > 15 for x, _, _ in places[:5])
 
 
-def test_a_map_survives_storage_and_a_damaged_one_is_refused(surveyed_hall):
-    data = surveyed_hall.map.to_bytes()
-    again = RadioMap.from_bytes(data)
-    assert again.header == surveyed_hall.map.header
-    assert all(np.array_equal(*pair) for pair in zip(again.cells, surveyed_hall.map.cells, strict=True))
-    for damaged in (data[:-100], data[:50_000] + b"x" * 8 + data[50_008:], b"nonsense"):
-        with pytest.raises(MapError, match="damaged"):
-            RadioMap.from_bytes(damaged)
+def test_a_bad_session_is_judged_by_a_map_from_before_an_ap_was_added():
+    xy = np.vstack([L_SHAPE] * 4)
+    survey = rssi_survey(xy, MOUNTS, noise=1.0)
+    sessions = np.repeat(["monday", "tuesday", "tuesday", "tuesday"], len(L_SHAPE))
+    survey = changed(survey, sessions=sessions.tolist(), xy=xy.copy())
+    survey.xy[sessions == "tuesday"] = np.random.default_rng(0).permutation(xy[sessions == "tuesday"])
+    monday = survey.take(np.flatnonzero(sessions == "monday"))
+    older = build_map(
+        Site(UNPOSED.aps[:-1]), changed(monday, scans=monday.scans.keep(monday.scans.ap < len(MOUNTS) - 1))
+    )
+    with pytest.raises(MapError, match=r"session 'tuesday', or"):
+        build_map(UNPOSED, survey, older)

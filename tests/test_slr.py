@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fpstream.mapping import slr
-from fpstream.mapping.slr_tuning import Residuals, choose_recipe
+from fpstream.mapping.slr_tuning import FoldedSheet, tune
 
 
 def sampled(grid, share, seed=0, noise=0.0):
@@ -49,7 +49,7 @@ def test_smoothing_beats_the_basic_low_rank_model_on_a_sparse_survey():
 def test_cross_validation_trusts_a_smooth_field_and_not_noise():
     def recipe(grid, noise):
         sheets = [sampled(grid, 0.1, seed, noise) for seed in range(3)]
-        return choose_recipe([Residuals(sheet, np.arange(len(sheet.value)) % 5) for sheet in sheets]), sheets[0]
+        return tune([FoldedSheet(sheet, np.arange(len(sheet.value)) % 5) for sheet in sheets]), sheets[0]
 
     (smooth, _), (noisy, sheet) = recipe(waves((40, 40)), 0.05), recipe(np.zeros((40, 40)), 1.0)
     assert smooth.near_share <= 0.2 < 0.8 < noisy.near_share

@@ -8,7 +8,7 @@ from fpstream.model.errors import FpstreamError, StoreError, TableError
 from fpstream.service.survey.rebuild import Job, rebuild
 from fpstream.storage import maps, samples
 from fpstream.storage.database import FILE, Database
-from fpstream.wire.payloads import Reading
+from fpstream.wire.raw import RawReading
 from fpstream.wire.survey import Mark
 from rig import ROOT, config_of, fpstream, stored
 
@@ -65,7 +65,7 @@ def test_an_import_is_all_or_nothing(site, capsys, text, cause):
 
 def test_snapshots_are_kept_as_received():
     (message,) = (world := World(hall())).survey(world.random_points(1), 1)
-    snapshots = stored(config_of(hall()).site, [message]).snapshots
+    (snapshots,) = stored(config_of(hall()).site, [message]).snapshots
     assert [iq.tobytes() for iq in snapshots.values()] == [reading["iq"] for reading in message["readings"].values()]
 
 
@@ -117,8 +117,8 @@ def test_a_store_from_the_first_release_opens_whole(tmp_path):
     with Database(tmp_path) as database:
         survey, ap_ids, counts = samples.load(database, [])
     assert (survey.ids, survey.sessions, ap_ids, counts.samples) == (["s1"], ["first"], ["a", "b"], 1)
-    assert (survey.xy.tolist(), survey.scans.values[0, [0, 1, 3]].tolist()) == ([[1.5, 2.0]], [-60.0, 10.0, -30.0])
-    assert survey.snapshots[1].tolist() == [[1 + 2j], [3 + 4j]]
+    assert (survey.xy.tolist(), survey.scans.value.tolist()) == ([[1.5, 2.0]], [-60.0, 10.0, -30.0])
+    assert survey.snapshots[0][1].tolist() == [[1 + 2j], [3 + 4j]]
 
 
 def test_a_mark_whose_sample_ids_were_imported_is_refused_whole(site):
@@ -126,7 +126,7 @@ def test_a_mark_whose_sample_ids_were_imported_is_refused_whole(site):
     fpstream("survey", "import", "old.csv")
     with Database(site / "state") as database:
         with database.transaction() as sql:
-            assert not samples.add_mark(sql, Mark("m1", "tag", 5, 5), [{"ap1": Reading(-70.0)}] * 3)
+            assert not samples.add_mark(sql, Mark("m1", "tag", 5, 5), [{"ap1": RawReading(-70.0)}] * 3)
         assert samples.load(database, [])[0].ids == ["m1.2"]
 
 

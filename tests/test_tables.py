@@ -1,3 +1,4 @@
+import csv
 import gzip
 import io
 
@@ -6,17 +7,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fpstream.kinds import RSSI
 from fpstream.model.errors import InputWarning, TableError
-from fpstream.model.records import Scans, Survey
+from fpstream.model.observations import Survey
+from fpstream.storage.text import read_text
 from fpstream.tables.aps import read_aps
-from fpstream.tables.scans import Layout, read_table, write_survey
+from fpstream.tables.layout import Layout
+from fpstream.tables.scans import read_table
+from fpstream.tables.survey import samples_of, write_survey
+from rig import scans_of
 
 CLEAN = "x,y,floor,rssi:a,rssi:b,aoa:a\n1.5,2,0,-60.5,,10\n3,4.25,1,,-70,-20.5\n"
 
 
 def content(table):
     return [
-        (s.x, s.y, s.floor, {ap.lower(): (r.rssi, r.aoa) for ap, r in s.readings.items()}) for s in table.samples(None)
+        (s.x, s.y, s.floor, {ap.lower(): (r.rssi, r.aoa) for ap, r in s.readings.items()})
+        for s in samples_of(table, None)
     ]
 
 
@@ -43,8 +50,9 @@ def saved(tmp_path):
         CLEAN.replace("\n", "\n\n  \n") + ",,,,,\n,,,,,",
         CLEAN.replace(",", ", ").replace("\n", ",\r"),
         CLEAN.replace("-", "−").replace(",,", ",NaN,"),
+        CLEAN.replace(",", ";").replace("\n", ';"a, b, c, d, e, f, g, h"\n'),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_table_reads_the_same_however_it_was_saved(saved, data):
     assert content(read_table(saved(data))) == [
@@ -96,7 +104,7 @@ def test_any_damage_gives_a_sound_table_or_a_message(tmp_path_factory, at, cut, 
     (path := tmp_path_factory.mktemp("fuzz") / "t.csv").write_text(CLEAN[:at] + typed + CLEAN[at + cut :])
     try:
         survey = read_table(path).survey
-        sound = np.isfinite(survey.xy).all() and not (survey.scans.values[:, 0] > 0).any()
+        sound = np.isfinite(survey.xy).all() and not (survey.scans.value[survey.scans.kind == RSSI.number] > 0).any()
     except TableError as error:
         sound = str(error).startswith(str(path))
     assert sound
@@ -108,13 +116,15 @@ def test_any_damage_gives_a_sound_table_or_a_message(tmp_path_factory, at, cut, 
     st.floats(-150, 0),
 )
 def test_an_export_is_safe_in_a_spreadsheet_and_reads_back_whole(tmp_path_factory, text, x, rssi):
-    survey = Survey([text], [text], np.array([[x, 0.5]]), np.array([-1]), Scans.of([{1: [rssi, 5.0, 0, -30.0, 0]}]))
+    scans = scans_of(rssi=[[np.nan, rssi]], aoa=[[np.nan, 5.0]], elevation=[[np.nan, -30.0]])
+    survey = Survey([text], [text], np.array([[x, 0.5]]), np.array([-1]), scans)
     write_survey(out := io.StringIO(), survey, ["a", "b"])
-    assert out.getvalue().splitlines()[1].lstrip('"')[0] not in "=+-@"
+    _, (id_cell, session_cell, *_) = csv.reader(out.getvalue().splitlines())
+    assert {id_cell[0], session_cell[0]}.isdisjoint("=+-@")
     (path := tmp_path_factory.mktemp("export") / "t.csv").write_text(out.getvalue())
     again = read_table(path).survey
     assert (again.ids, again.sessions, again.xy.tolist(), again.floor.tolist()) == ([text], [text], [[x, 0.5]], [-1])
-    assert again.scans.values.tolist() == survey.scans.values.tolist()
+    assert again.scans.observations.tolist() == survey.scans.observations.tolist()
 
 
 def test_the_ap_table_needs_only_its_first_three_columns(saved):
@@ -130,3 +140,31 @@ def test_a_misspelt_column_is_pointed_out(saved):
         read_table(saved(CLEAN.replace("floor", "level").replace("rssi:b", "rssi_b")))
     with pytest.warns(InputWarning, match="ignoring the columns heading"):
         read_aps(saved("ap,x,y,heading\na,1,2,90\n"), 1.2)
+
+
+@given(
+    st.text(st.characters(codec="utf-8", exclude_characters="\r\0\ufeff")),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_unicode_text_is_never_taken_for_another_encoding(tmp_path_factory, text, encoding):
+    (path := tmp_path_factory.mktemp("text") / "t.csv").write_bytes(f"x,y\n{text}".encode(encoding))
+    assert read_text(path, 1 << 20, TableError) == f"x,y\n{text}"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252"])
+@pytest.mark.parametrize("name", ["Büro", "é", "°°°±±", "€", "ÄÖÜ ß"])
+def test_a_short_name_is_read_as_it_was_written_in_a_table_of_any_length(saved, name, encoding):
+    for rows in (0, 5000):
+        text = "rssi:a,device\n" + "-60,x\n" * rows + f"-60,{name}\n"
+        assert read_table(saved(text.encode(encoding)), positions=False).devices[-1] == name
+
+
+def test_a_table_of_one_column_is_read(saved):
+    assert read_table(saved("rssi:a\n-60.5\n-61\n"), positions=False).survey.scans.value.tolist() == [-60.5, -61]
+
+
+def test_rows_get_the_ids_that_the_first_release_gave_them_so_that_importing_again_adds_nothing(saved):
+    assert [sample.id for sample in samples_of(read_table(saved(CLEAN)), None)] == [
+        "row-f174b2e837a3cbd861d5-1",
+        "row-3a8a8311c5e68fe2fdba-1",
+    ]

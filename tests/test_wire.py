@@ -10,8 +10,10 @@ from hypothesis import strategies as st
 
 from fpsim import hall
 from fpstream.config.schema import HomeAssistant
+from fpstream.kinds import KINDS, RSSI
 from fpstream.model.errors import BadMessageError
-from fpstream.model.records import Event
+from fpstream.model.fixes import Event
+from fpstream.model.observations import Observation
 from fpstream.wire import mapchunks
 from fpstream.wire.homeassistant import Trackers
 from fpstream.wire.readings import ReadingDecoder, size_of
@@ -66,17 +68,24 @@ def decode(topic, body, config=CONFIG):
     return batch, faults
 
 
+def held(batch):
+    """Each reading's device, seq and values by kind."""
+    return [(r.device, r.seq, {KINDS[o.kind].name: o.value for o in r.observations}) for r in batch.readings]
+
+
 def test_json_and_msgpack_mean_the_same_and_unknown_fields_are_ignored():
     body = {"rssi": -60, "aoa": 12.5, "seq": 7, "t": "any clock", "battery": {"volts": [3]}}
     for payload in (body, json.dumps(body).encode()):
         batch, faults = decode("fpstream/obs/ap2/cart-7", payload)
-        assert (batch.ap, batch.devices, batch.seqs, batch.values[0][:2], faults) == (
-            1,
-            ["cart-7"],
-            [7],
-            [-60, 12.5],
-            [],
-        )
+        assert (batch.ap, held(batch), faults) == (1, [("cart-7", 7, {"rssi": -60, "aoa": 12.5})], [])
+
+
+def test_an_observation_has_the_time_that_it_arrived_and_snapshots_override_the_aps_own_angles():
+    decoder, iq = ReadingDecoder(CONFIG, print), {"iq": IQ.tobytes()}
+    single = msgpack.packb(iq | {"shape": [8, 2], "rssi": -60, "aoa": 5})
+    many = msgpack.packb(iq | {"shape": [1, 8, 2], "devices": ["a"], "rssi": [-60], "aoa": [5]})
+    for batch in (decoder("fpstream/obs/ap2/a", single, 12.5), decoder("fpstream/obs/ap2", many, 12.5)):
+        assert batch.readings[0].observations == [Observation(ap=1, kind=RSSI.number, time_s=12.5, value=-60)]
 
 
 def test_both_sample_formats_are_row_major_with_i_then_q():
@@ -116,11 +125,11 @@ def test_a_bad_message_is_dropped_with_its_cause(topic, body, cause):
 def test_a_bad_entry_does_not_harm_its_neighbours_in_a_batch():
     devices, rssi = ["a", "b", "c/#", "d", 5, "f", "g"], [-60, "loud", -62, math.inf, -64, None, -66]
     batch, faults = decode("fpstream/obs/ap1", {"devices": devices, "rssi": rssi})
-    assert (batch.devices, [values[0] for values in batch.values], len(faults)) == (["a", "g"], [-60, -66], 5)
+    assert (held(batch), len(faults)) == ([("a", None, {"rssi": -60}), ("g", None, {"rssi": -66})], 5)
 
 
 def test_an_empty_batch_is_a_heartbeat_and_a_batch_of_1000_is_admitted():
-    assert decode("fpstream/obs/ap1", {"devices": []})[0].devices == []
+    assert decode("fpstream/obs/ap1", {"devices": []})[0].readings == []
     body = {
         "devices": [f"d{n}" for n in range(1000)],
         "iq": np.ones((1000, 8, 32), "<c8").tobytes(),
@@ -190,9 +199,10 @@ def test_only_sound_samples_pass_into_the_survey(body):
 
 def test_espresense_rooms_are_aps_and_odd_ids_become_safe_ones():
     batch, _ = decode("espresense/devices/irk:0a1b/ap3", b'{"id":"irk:0a1b","rssi@1m":-65,"rssi":-78.4,"distance":2.7}')
-    assert (batch.ap, batch.devices, batch.values[0][0]) == (2, ["irk:0a1b"], -78.4)
+    assert (batch.ap, held(batch)) == (2, [("irk:0a1b", None, {"rssi": -78.4})])
     names = {
-        decode(f"espresense/devices/{name}/ap1", b'{"rssi":-70}')[0].devices[0] for name in ("my phone", "my.phone")
+        decode(f"espresense/devices/{name}/ap1", b'{"rssi":-70}')[0].readings[0].device
+        for name in ("my phone", "my.phone")
     }
     assert len(names) == 2
     assert all(name.startswith("my_phone-") for name in names)
@@ -202,23 +212,18 @@ def test_espresense_rooms_are_aps_and_odd_ids_become_safe_ones():
 def test_silicon_labs_angles_are_turned_into_the_aps_frame(facing, sign):
     report = b'{"azimuth":-49.86,"azimuth_stdev":4.61,"elevation":17.5,"distance":0.04,"sequence":9}'
     batch, _ = decode("silabs/aoa/angle/ap1/ble-pd-6C5CB1", report, config_of(hall(), f'[silabs]\nfacing = "{facing}"'))
-    assert (batch.devices, batch.seqs, batch.values[0][1], batch.values[0][3]) == (
-        ["ble-pd-6C5CB1"],
-        [9],
-        -49.86 * sign,
-        17.5 * sign,
-    )
+    assert held(batch) == [("ble-pd-6C5CB1", 9, {"aoa": -49.86 * sign, "elevation": 17.5 * sign})]
 
 
 def test_home_assistant_gets_chosen_devices_at_a_limited_rate_with_their_latitude(surveyed_hall):
     rig = surveyed_hall.fresh(devices=2)
     origin = {"origin": {"latitude": 60.0, "longitude": 10.0, "rotation_deg": 90.0}}
     table = msgspec.convert(msgspec.to_builtins(rig.config.site_table) | origin, type(rig.config.site_table))
-    rig.pipeline.configure(msgspec.structs.replace(rig.config, site_table=table))
+    rig.pipeline.configure(msgspec.structs.replace(rig.config, site_table=table).pipeline)
     trackers, sent = Trackers(HomeAssistant(("tag1",), 2.0), "fpstream", "fpstream/status"), []
     for _ in range(25):
-        sent += trackers.updates(rig.walk(0.2).fixes, [], rig.world.time_s)
-    sent += trackers.updates([], [Event("tag1", 0, "lost", None)], rig.world.time_s)
+        sent += trackers.updates([], rig.walk(0.2).fixes, rig.world.time_s)
+    sent += trackers.updates([Event("tag1", 0, "lost", None)], [], rig.world.time_s)
     ((_, entity, retained),) = trackers.discovery()
     assert retained
     assert [payload for topic, payload, _ in sent if topic == json.loads(entity)["state_topic"]] == [b"home"] * 3 + [

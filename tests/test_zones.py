@@ -40,5 +40,5 @@ def test_a_zone_on_another_floor_is_not_entered(surveyed_hall):
 def test_a_zone_that_a_reload_removes_is_exited(surveyed_hall):
     rig = standing(surveyed_hall, [(10, 10)])
     rig.walk(1)
-    rig.pipeline.configure(surveyed_hall.config)
+    rig.pipeline.configure(surveyed_hall.config.pipeline)
     assert told(rig.walk(1)) == [("tag1", "exit", "dock")]

@@ -5,7 +5,9 @@ import contextlib
 import signal
 import sys
 from collections.abc import Callable, Coroutine, Iterator, Sequence
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Annotated
 
 from cyclopts import Parameter, validators
@@ -13,6 +15,8 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
+
+from fpstream.model.errors import FpstreamError
 
 ConfigFile = Annotated[Path, Parameter(help="The config file.", env_var="FPSTREAM_CONFIG")]
 Positive = Annotated[float, Parameter(validator=validators.Number(gt=0, lt=1e9))]
@@ -43,6 +47,15 @@ def progress(title: str, total: int | None = None) -> Iterator[Callable[[int], N
     with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
         task = bar.add_task(title, total=total)
         yield lambda done: bar.advance(task, done)
+
+
+def figures() -> ModuleType:
+    """The module that draws images. It needs matplotlib, which is an extra, and slow to import."""
+    try:
+        import_module("matplotlib")
+    except ModuleNotFoundError:
+        raise FpstreamError("images need matplotlib. In fpstream's folder, run: pip install '.[plot]'") from None
+    return import_module("fpstream.cli.figures")
 
 
 def run_until_stopped(work: Coroutine[None, None, None]) -> None:

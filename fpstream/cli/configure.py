@@ -1,13 +1,15 @@
 """fpstream init, and fpstream check."""
 
-import json
 from importlib.resources import files
 from pathlib import Path
 
+import tomli_w
+
 from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile
-from fpstream.config.schema import parse_config
+from fpstream.config.parsing import parse_config
 from fpstream.model.errors import ConfigError
-from fpstream.storage.files import load_config, token_of
+from fpstream.storage.config_file import load_config
+from fpstream.storage.secrets import token_of
 
 
 def init(
@@ -30,16 +32,16 @@ def init(
     """
     text = (files("fpstream") / "starter.toml").read_text(encoding="utf-8")
     if aps_from:
-        from fpstream.tables.scans import Layout, read_ap_ids  # noqa: PLC0415
+        from fpstream.tables.layout import Layout  # noqa: PLC0415
+        from fpstream.tables.scans import read_ap_ids  # noqa: PLC0415
 
         ids = read_ap_ids(aps_from, Layout(rssi_columns=rssi_columns))
-        text = text[text.index("[mqtt]") : text.index("[site]")] + "\n".join(
-            f"[[ap]]\nid = {json.dumps(ap)}\n" for ap in ids
-        )
+        aps = "\n".join("[[ap]]\n" + tomli_w.dumps({"id": ap}) for ap in ids)
+        text = text[text.index("[mqtt]") : text.index("[site]")] + aps
         parse_config(text, str(aps_from))
     try:
         with config.open("x", encoding="utf-8") as file:
-            file.write(text.replace('dir = "state"', f"dir = {json.dumps(state_dir, ensure_ascii=False)}"))
+            file.write(text.replace('dir = "state"', tomli_w.dumps({"dir": state_dir}).rstrip()))
     except FileExistsError:
         raise ConfigError(f"{config} exists already. Name another file, or remove it.") from None
     print(f"Wrote {config}. Describe your site in it, then run: fpstream check --config {config}")
@@ -47,7 +49,7 @@ def init(
 
 def check(config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Validate a config, and the secrets, certificates and images that it names."""
-    from fpstream.service.mqtt.link import Login  # noqa: PLC0415
+    from fpstream.service.mqtt.login import Login  # noqa: PLC0415
 
     settings = load_config(config)
     Login.of(settings.mqtt)

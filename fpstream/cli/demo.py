@@ -2,15 +2,17 @@
 
 import asyncio
 import contextlib
+import math
 import statistics
 import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
 
+import tomli_w
+
 import fpsim
 from fpsim.processes import free_port
-from fpsim.scene import to_toml
 from fpsim.session import Session
 from fpstream.cli.common import Count, Positive, show
 from fpstream.config.schema import Mqtt
@@ -42,7 +44,7 @@ async def _demo(config: Path, seconds: float | None, devices: int) -> None:
     tables = {"mqtt": {"embedded_port": mqtt.embedded_port}, "map": {"rebuild_every_s": 2}}
     zones = [{"id": name, "polygon": polygon} for name, polygon in ZONES.items()]
     config.write_text(
-        to_toml(tables | {"http": {"listen": listen, "show_truth": True}, "zone": zones} | scene.site_tables())
+        tomli_w.dumps(tables | {"http": {"listen": listen, "show_truth": True}, "zone": zones} | scene.site_tables())
     )
     print("A simulated 30 x 20 m hall at 60 GHz, with six 8-element APs, echoes and blockers.")
     print(f"Live map:   http://{listen}/")
@@ -83,14 +85,15 @@ async def _survey(session: Session) -> None:
 
 
 async def _narrate(session: Session, seconds: float | None, errors: dict[tuple[int, int], list[float]]) -> None:
-    start_s, samples_of = time.monotonic(), {0: 0}
-    while seconds is None or time.monotonic() - start_s < seconds:
+    end_s, samples_of = math.inf, {0: 0}
+    while time.monotonic() < end_s:
         fixes = [fix for fix in await session.walk(1.0 if errors else 0.2) if fix["true"]]
         samples_of[session.status.get("map", 0)] = session.status.get("map_samples", 0)
         for fix in fixes:
             if fix["map"] in samples_of and len(kept := errors[fix["map"], samples_of[fix["map"]]]) < 100_000:
                 kept.append(fix["error_m"])
         if fixes:
+            end_s = min(end_s, time.monotonic() + (seconds or math.inf))
             fix = next((fix for fix in reversed(fixes) if fix["device"] == "tag1"), fixes[-1])
             print(
                 f"map {fix['map']}  {fix['device']} at ({fix['x']:5.2f}, {fix['y']:5.2f}) ± {fix['r95_m']:.2f} m,"

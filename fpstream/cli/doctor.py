@@ -7,11 +7,11 @@ from fpstream.cli.client import Client
 from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, run_until_stopped, show
 from fpstream.config.schema import Config
 from fpstream.model.errors import FpstreamError
-from fpstream.pipeline.health import survey_findings
-from fpstream.radiomap.map import RadioMap
+from fpstream.pipeline.findings import survey_findings
+from fpstream.radiomap.file import decode_map
 from fpstream.storage import maps
+from fpstream.storage.config_file import load_config
 from fpstream.storage.database import FILE, Database
-from fpstream.storage.files import load_config
 
 FIT_COLUMNS = [
     "AP",
@@ -61,7 +61,7 @@ def _read_store(config: Config) -> list[str]:
         kept = maps.versions(sql)
     if not kept or not kept[0].samples:
         return []
-    header = RadioMap.from_bytes(maps.read(folder, kept[0].version)).for_aps(config.site.ap_ids).header
+    header = decode_map(maps.read(folder, kept[0].version)).for_aps(config.site.ap_ids).header
     rows = [
         (
             ap,
@@ -76,7 +76,7 @@ def _read_store(config: Config) -> list[str]:
         for ap, f in zip(header.ap_ids, header.fits, strict=True)
     ]
     show(FIT_COLUMNS, rows)
-    return [*map(str, survey_findings(config.site, header.fits)), *map(_suspect, header.quality.suspect_sessions)]
+    return [*map(str, survey_findings(header.ap_ids, header.fits)), *map(_suspect, header.quality.suspect_sessions)]
 
 
 def _suspect(session: str) -> str:

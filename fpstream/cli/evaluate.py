@@ -1,18 +1,25 @@
 """fpstream evaluate."""
 
 from pathlib import Path
-from typing import Annotated, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
 from cyclopts import Parameter
 
-from fpstream.cli.common import Height, progress, show
-from fpstream.cli.locate import ApFile, Columns, SurveyFile, Track, built
+from fpstream.cli.common import Height, figures, progress, show
+from fpstream.cli.locate import ApFile, Columns, Method, SurveyFile, Track, built
+from fpstream.estimators.methods import DEFAULT, METHODS
 from fpstream.model.errors import FpstreamError
-from fpstream.model.records import Method
-from fpstream.offline.locator import read_site
-from fpstream.offline.scoring import Score, cross_validate, score
-from fpstream.tables.scans import Layout, read_table
+from fpstream.offline.rows import locate_table
+from fpstream.offline.scoring import Fixes, Score, cross_validate, score
+from fpstream.tables.layout import Layout
+from fpstream.tables.scans import read_table
+from fpstream.tables.site import read_site
+
+if TYPE_CHECKING:
+    MethodOrAll = str
+else:
+    MethodOrAll = Literal[Method, "all"]
 
 
 def evaluate(
@@ -20,7 +27,7 @@ def evaluate(
     *,
     survey: SurveyFile = None,
     aps: ApFile = None,
-    method: Annotated[tuple[Literal[Method, "all"], ...], Parameter(show_default=False)] = ("posterior",),
+    method: Annotated[tuple[MethodOrAll, ...], Parameter(show_default=False)] = (DEFAULT,),
     track: Track = False,
     json: bool = False,
     plot: Path | None = None,
@@ -42,26 +49,26 @@ def evaluate(
     """
     if not test and (track or not survey):
         raise FpstreamError("give a test table; or give --survey, without --track, to cross-validate it.")
-    methods: list[Method] = [name for name in get_args(Method) if name in method or "all" in method]
-    config, samples = read_site(survey, aps, device_height_m, layout)
+    draw_errors = figures().draw_errors if plot else None  # before the work, in case it cannot be had
+    methods = [name for name in METHODS if name in method or "all" in method]
+    site, samples = read_site(survey, aps, device_height_m, layout)
+    results: dict[str, Fixes]
     if test:
         table = read_table(test, layout)
-        locator, truth, floors = built(config, samples), table.survey, table.has_floor
+        locator, truth, floors = built(site, samples), table.survey, table.has_floor
         with progress("Locating", len(truth) * len(methods)) as advance:
-            results = {name: locator.using(name).locate_table(table, track=track, advance=advance) for name in methods}
+            results = {name: locate_table(locator.using(name), table, track=track, advance=advance) for name in methods}
     else:
         truth, floors = samples, True
         with progress("Cross-validating", len(truth) * len(methods)) as advance:
-            results = cross_validate(config, samples, methods, advance)
-    scores = [score(name, located, truth, floors=floors) for name, located in results.items()]
+            results = cross_validate(site, samples, methods, advance)
+    scores = [score(name, fixes, truth, floors=floors) for name, fixes in results.items()]
     if json:
         print(msgspec.json.encode(scores if len(scores) > 1 else scores[0]).decode())
     else:
         show(["", *methods], [[label, *(_cell(s, name) for s in scores)] for name, label in LABELS.items()])
-    if plot:
-        from fpstream.cli.figures import draw_errors  # noqa: PLC0415 - matplotlib is slow to import
-
-        draw_errors(plot, results, truth, config.aps)
+    if draw_errors:
+        draw_errors(plot, results, truth, site.aps)
 
 
 LABELS = {

@@ -9,19 +9,18 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
 from fpstream.model.errors import FpstreamError
-from fpstream.model.records import Method, Survey
+from fpstream.model.observations import Survey
 from fpstream.model.site import AccessPoint
-from fpstream.offline.locator import Located
-from fpstream.offline.planning import Plan
-from fpstream.offline.scoring import errors_m
+from fpstream.offline.planning import Forecast
+from fpstream.offline.scoring import Fixes, errors_m
 
 MAX_LABELS = 30
 
 
-def draw_errors(path: Path, results: dict[Method, Located], truth: Survey, aps: Sequence[AccessPoint]) -> None:
+def draw_errors(path: Path, results: dict[str, Fixes], truth: Survey, aps: Sequence[AccessPoint]) -> None:
     figure = Figure((12, 4.5), layout="constrained")
     curves, floor = figure.subplots(1, 2)
-    errors = {method: errors_m(located, truth) for method, located in results.items()}
+    errors = {method: errors_m(fixes, truth) for method, fixes in results.items()}
     for method, error in errors.items():
         found = np.sort(error[~np.isnan(error)])
         curves.plot(found, np.arange(1, len(found) + 1) / len(error), label=method)
@@ -39,16 +38,16 @@ def draw_errors(path: Path, results: dict[Method, Located], truth: Survey, aps: 
     _save(figure, path)
 
 
-def draw_plan(path: Path, plan: Plan, target_m: float) -> None:
-    (x0, y0, x1, y1), loss, addition = plan.lattice.bounds, plan.worst_loss, plan.best_addition
+def draw_forecast(path: Path, plan: Forecast, target_m: float) -> None:
+    (x0, y0, x1, y1), loss, addition = plan.grid.bounds, plan.worst_loss, plan.best_addition
     figure = Figure((15, 1.2 + min(4.3 * (y1 - y0) / (x1 - x0), 8)), layout="constrained")
     cases = [
-        ("As configured", plan.share, plan.bound_m, plan.aps),
-        (f"Without {loss.ap.id}", loss.share, loss.bound_m, [ap for ap in plan.aps if ap is not loss.ap]),
-        ("With one more", addition.share, addition.bound_m, [*plan.aps, addition.ap]),
+        ("As configured", plan.accuracy, plan.aps),
+        (f"Without {loss.ap.id}", loss.accuracy, [ap for ap in plan.aps if ap is not loss.ap]),
+        ("With one more", addition.accuracy, [*plan.aps, addition.ap]),
     ]
     panels = figure.subplots(1, 3, sharey=True)
-    for axes, (title, share, bound, aps) in zip(panels, cases, strict=True):
+    for axes, (title, (share, bound), aps) in zip(panels, cases, strict=True):
         scale = LogNorm(target_m / 4, target_m * 4)
         image = axes.imshow(bound.T, "RdYlBu_r", scale, origin="lower", extent=(x0, x1, y0, y1))
         if 0 < share < 1:

@@ -1,38 +1,50 @@
 """fpstream locate."""
 
-import math
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
 from fpstream.cli.common import Height, progress, say
-from fpstream.config.schema import Config
+from fpstream.estimators.methods import DEFAULT, METHODS
 from fpstream.mapping.build import build_map
-from fpstream.model.records import Method, Survey
-from fpstream.offline.locator import COLUMNS, Locator, read_site
-from fpstream.pipeline.health import survey_findings
-from fpstream.tables.scans import Layout, read_table
+from fpstream.model.fixes import Fix
+from fpstream.model.observations import Survey
+from fpstream.model.site import Site
+from fpstream.offline.locator import Locator
+from fpstream.offline.rows import locate_table
+from fpstream.pipeline.findings import survey_findings
+from fpstream.pipeline.settings import Settings
+from fpstream.tables.layout import Layout
+from fpstream.tables.scans import read_table
+from fpstream.tables.site import read_site
 
+COLUMNS = "x", "y", "floor", "r95_m", "crlb_m", "cov_xx", "cov_xy", "cov_yy"
+TRACKED_COLUMNS = *COLUMNS, "vx", "vy"
+
+if TYPE_CHECKING:
+    Method = str
+else:
+    Method = Literal[*METHODS]  # so that --help lists them
 SurveyFile = Annotated[Path | None, Parameter(help="A table of readings at known places.")]
 ApFile = Annotated[Path | None, Parameter(help="A table of the APs' positions and headings.")]
 Track = Annotated[bool, Parameter(help="Follow each device from row to row. Needs the column t.")]
 Columns = Annotated[Layout, Parameter("*")]
 
 
-def built(config: Config, survey: Survey) -> Locator:
+def built(site: Site, survey: Survey) -> Locator:
     """With a word on whatever looks wrong in the survey."""
     with progress("Building the map"):
-        radio_map = build_map(config.site, survey)
+        radio_map = build_map(site, survey)
     quality = radio_map.header.quality
     if quality.left_out:
         say(f"Left out {quality.left_out} survey rows that lie far from all the others. Check their coordinates.")
     for session in quality.suspect_sessions:
         say(f"Session {session!r} disagrees with the rest of the survey. Check its coordinates.")
-    for finding in survey_findings(config.site, radio_map.header.fits):
+    for finding in survey_findings(site.ap_ids, radio_map.header.fits):
         say(str(finding))
-    return Locator(config, radio_map)
+    return Locator(Settings(site), radio_map)
 
 
 def locate(
@@ -40,7 +52,7 @@ def locate(
     *,
     survey: SurveyFile = None,
     aps: ApFile = None,
-    method: Method = "posterior",
+    method: Method = DEFAULT,
     track: Track = False,
     device_height_m: Height = 1.2,
     layout: Columns = Layout(),
@@ -57,10 +69,25 @@ def locate(
     table = read_table(readings, layout, positions=False)
     locator = built(*read_site(survey, aps, device_height_m, layout)).using(method)
     with progress("Locating", len(table.rows)) as advance:
-        located = locator.locate_table(table, track=track, advance=advance)
-    formats = [".3f", ".3f", ".0f", ".3f", ".3f", ".6g", ".6g", ".6g", ".3f", ".3f"][: None if track else -2]
-    print(",".join(COLUMNS[: len(formats)]))
-    for row in located.values.tolist():
-        sys.stdout.write(
-            ",".join("" if math.isnan(v) else format(v, spec) for v, spec in zip(row, formats, strict=False)) + "\n"
-        )
+        fixes = locate_table(locator, table, track=track, advance=advance)
+    columns = TRACKED_COLUMNS if track else COLUMNS
+    print(",".join(columns))
+    for fix in fixes:
+        cells = _cells(fix) if fix else {}
+        sys.stdout.write(",".join(cells.get(column, "") for column in columns) + "\n")
+
+
+def _cells(fix: Fix) -> dict[str, str]:
+    (xx, xy), (_, yy) = fix.cov
+    return {
+        "x": f"{fix.x:.3f}",
+        "y": f"{fix.y:.3f}",
+        "floor": str(fix.floor),
+        "r95_m": f"{fix.r95_m:.3f}",
+        "crlb_m": "" if fix.crlb_m is None else f"{fix.crlb_m:.3f}",
+        "cov_xx": f"{xx:.6g}",
+        "cov_xy": f"{xy:.6g}",
+        "cov_yy": f"{yy:.6g}",
+        "vx": f"{fix.vx:.3f}",
+        "vy": f"{fix.vy:.3f}",
+    }

@@ -7,8 +7,8 @@ from cyclopts import App
 
 from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, show
 from fpstream.storage import maps
+from fpstream.storage.config_file import load_config
 from fpstream.storage.database import Database
-from fpstream.storage.files import load_config
 
 app = App("map")
 
@@ -34,12 +34,12 @@ def rollback(version: int, *, config: ConfigFile = DEFAULT_CONFIG) -> None:
     version
         As `fpstream map list` shows it.
     """
-    from fpstream.radiomap.map import RadioMap  # noqa: PLC0415
+    from fpstream.radiomap.file import decode_map  # noqa: PLC0415
 
     settings = load_config(config)
     with Database(Path(settings.storage.dir), create=False) as database:
         if data := maps.read(database.folder, maps.find(database, version).version):
-            RadioMap.from_bytes(data)
+            decode_map(data)
         new = maps.roll_back(database, version, settings.site, settings.storage.keep_maps)
     print(f"Map {version} is back, as version {new}.")
 

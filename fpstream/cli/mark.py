@@ -13,7 +13,7 @@ from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, Positive, run_until_
 from fpstream.config.schema import Config
 from fpstream.model.errors import FpstreamError
 from fpstream.service.mqtt.link import Link
-from fpstream.storage.files import load_config
+from fpstream.storage.config_file import load_config
 from fpstream.wire.survey import Ack, Mark, parse_ack, parse_mark
 
 Place = tuple[float, float, int]

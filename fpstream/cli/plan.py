@@ -7,12 +7,10 @@ from typing import Annotated
 import numpy as np
 from cyclopts import Parameter
 
-from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile
-from fpstream.cli.figures import draw_plan
+from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, figures
 from fpstream.model.errors import FpstreamError
-from fpstream.offline import planning
-from fpstream.offline.planning import Assumptions
-from fpstream.storage.files import load_config
+from fpstream.offline.planning import Assumptions, forecast
+from fpstream.storage.config_file import load_config
 
 
 def plan(
@@ -35,16 +33,17 @@ def plan(
         if not 0 < value < 1e6:
             raise FpstreamError(f"--{name.replace('_', '-')} must be a positive number.")
     site = load_config(config).site
-    result = planning.plan(site, site.aps[0].floor if floor is None else floor, assumed)
-    draw_plan(out, result, assumed.target_m)
+    result = forecast(site, site.aps[0].floor if floor is None else floor, assumed)
     loss, addition = result.worst_loss, result.best_addition
     where = f"position = {list(addition.ap.position or ())}"
     if addition.ap.heading_deg is not None:
         where += f", heading_deg = {addition.ap.heading_deg:g}"
     print(
-        f"{result.share:.0%} of the area is under {assumed.target_m:g} m;"
-        f" the median bound is {np.median(result.bound_m):.2f} m."
+        f"{result.accuracy.share:.0%} of the area is under {assumed.target_m:g} m;"
+        f" the median bound is {np.median(result.accuracy.bound_m):.2f} m."
     )
-    print(f"Worst case with one AP down: {loss.share:.0%}, without {loss.ap.id}.")
-    print(f"Best place for one more: {where}, which gives {addition.share:.0%}.")
-    print(f"Wrote {out}. It assumes {assumed.angle_deg:g}° and {assumed.rssi_db:g} dB of noise, and a clear view.")
+    print(f"Worst case with one AP down: {loss.accuracy.share:.0%}, without {loss.ap.id}.")
+    print(f"Best place for one more: {where}, which gives {addition.accuracy.share:.0%}.")
+    print(f"This assumes {assumed.angle_deg:g}° and {assumed.rssi_db:g} dB of noise, and a clear view.", flush=True)
+    figures().draw_forecast(out, result, assumed.target_m)
+    print(f"Wrote {out}.")

@@ -13,7 +13,8 @@ from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, Positive, run_until_
 from fpstream.config.schema import Config
 from fpstream.model.errors import FpstreamError
 from fpstream.storage import recording
-from fpstream.storage.files import create_private, load_config
+from fpstream.storage.config_file import load_config
+from fpstream.storage.private import create_private
 from fpstream.wire import adapters
 
 
@@ -43,12 +44,9 @@ def record(file: Path, *, config: ConfigFile = DEFAULT_CONFIG, seconds: Positive
 async def _record(config: Config, out: BinaryIO, seconds: float) -> None:
     from fpstream.service.mqtt.link import connected  # noqa: PLC0415
 
-    prefix, epoch_s, waiting, count = (
-        config.mqtt.prefix,
-        time.time() - time.monotonic(),
-        list[tuple[float, str, bytes]](),
-        0,
-    )
+    prefix, epoch_s = config.mqtt.prefix, time.time() - time.monotonic()
+    waiting: list[tuple[float, str, bytes]] = []
+    count = 0
 
     def receive(topic: str, payload: bytes, retained: bool) -> None:
         if payload and not retained:
@@ -87,11 +85,12 @@ def replay(
     survey
         Build the map from this table instead.
     """
-    from fpstream.offline import replay as replaying  # noqa: PLC0415 - loads the compiler
+    from fpstream.offline.replay import Replayer, choose_map  # noqa: PLC0415 - loads the compiler
 
     settings = load_config(config)
-    replayer = replaying.Replayer(settings, *replaying.choose_map(settings, map, survey))
-    say(f"Replaying with {survey or f'map {replayer.pipeline.version}'}, from {replayer.samples} survey samples.")
+    radio_map, version = choose_map(settings, map, survey)
+    replayer = Replayer(settings, radio_map, version)
+    say(f"Replaying with {survey or f'map {version}'}, from {radio_map.header.samples} survey samples.")
     for result in replayer.run(recording.read_messages(file, settings.mqtt.prefix)):
         sys.stdout.buffer.write(msgspec.json.encode(result) + b"\n")
     if replayer.bad:

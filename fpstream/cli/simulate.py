@@ -12,7 +12,7 @@ from fpstream.cli.common import Count, Positive, run_until_stopped, say
 from fpstream.config.schema import Config, Mqtt
 from fpstream.model.errors import ConfigError, FpstreamError
 from fpstream.service.mqtt.link import connected
-from fpstream.storage.files import load_config
+from fpstream.storage.config_file import load_config
 
 
 def simulate(

@@ -9,10 +9,12 @@ from cyclopts import App, Parameter
 from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, show
 from fpstream.model.errors import BadMessageError, FpstreamError, TableError
 from fpstream.storage import samples
+from fpstream.storage.config_file import load_config
 from fpstream.storage.database import Database
-from fpstream.storage.files import load_config
 from fpstream.tables.csvfile import some
-from fpstream.tables.scans import Layout, read_table, write_survey
+from fpstream.tables.layout import Layout
+from fpstream.tables.scans import read_table
+from fpstream.tables.survey import samples_of, write_survey
 from fpstream.wire.survey import check_place
 
 app = App("survey")
@@ -53,7 +55,7 @@ def import_(
             raise TableError(
                 f'{file}, row {row}, columns "{layout.x_column}" and "{layout.y_column}": {error}.'
             ) from None
-    rows = list(table.samples(session))
+    rows = list(samples_of(table, session))
     with Database(Path(settings.storage.dir)) as database, database.transaction() as sql:
         new, conflicts = samples.add(sql, rows)
         if conflicts:
@@ -79,7 +81,7 @@ def export(*, config: ConfigFile = DEFAULT_CONFIG, session: str | None = None) -
     if survey.snapshots:
         from fpstream.mapping.phase_calibration import with_angles  # noqa: PLC0415 - loads the compiler
 
-        survey = with_angles(settings.site, survey, calibrate=False)[0]
+        survey, _ = with_angles(settings.site, survey, calibrate=False)
     write_survey(sys.stdout, survey, ap_ids)
 
 

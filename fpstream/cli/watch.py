@@ -13,8 +13,8 @@ from rich.text import Text
 from fpstream.cli.client import Client
 from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, Positive, run_until_stopped, say, table
 from fpstream.config.schema import Config
-from fpstream.model.records import Fix
-from fpstream.storage.files import load_config
+from fpstream.model.fixes import Fix
+from fpstream.storage.config_file import load_config
 
 COLUMNS = ["device", "x", "y", "floor", "r95, m", "m/s", "APs", "zones", "age, s"]
 

@@ -1,22 +1,17 @@
 """The config file's keys, their defaults and their checks. docs/configuration.md describes each."""
 
-import difflib
 import ipaddress
-import re
-import tomllib
 from collections import Counter
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-import msgspec
 from msgspec import Meta, field
 
+from fpstream.estimators.methods import Matching
 from fpstream.model import limits
-from fpstream.model.errors import ConfigError
-from fpstream.model.records import Method
-from fpstream.model.site import AccessPoint, Floor, Id, Metres, Origin, Site, Strict, Zone
+from fpstream.model.site import AccessPoint, Floor, Id, Metres, Origin, Seconds, Site, Strict, Zone
+from fpstream.pipeline.settings import MAX_DEVICES, Grouping, Settings, Thinning, Tracking
 
-Seconds = Annotated[float, Meta(ge=0, le=86400)]
 Prefix = Annotated[str, Meta(pattern=rf"\A{limits.ID_PATTERN}(/{limits.ID_PATTERN}){{0,7}}\Z")]
 File = Annotated[str, Meta(pattern=r"\A[^\x00]+\Z")]
 
@@ -78,37 +73,19 @@ class Map(Strict, frozen=True):
     rebuild_every_s: Seconds = 30.0
 
 
-class Matching(Strict, frozen=True):
-    method: Method = "posterior"
-    k: Annotated[int, Meta(ge=1, le=1000)] = 4
-    scale_by_noise: bool = False
-
-
-class Grouping(Strict, frozen=True):
-    window_s: Annotated[float, Meta(ge=0, le=60)] = 0.1
-    max_age_s: Annotated[float, Meta(gt=0, le=600)] = 3.0
-
-
-class Tracking(Strict, frozen=True):
-    enabled: bool = True
-    lost_after_s: Annotated[float, Meta(gt=0, le=86400)] = 30.0
-
-
-class Output(Strict, frozen=True):
+class Output(Thinning, frozen=True):
     encoding: Literal["json", "msgpack"] = "json"
     batch: bool = False
-    min_interval_s: Seconds = 0.0
-    min_distance_m: Annotated[float, Meta(ge=0, le=1e4)] = 0.0
     retain: bool = False
 
 
 class Limits(Strict, frozen=True):
     payload_bytes: Annotated[int, Meta(ge=1024, le=64 << 20)] = 4 << 20  # 1,000 devices of 8 x 32 snapshots twice over
-    devices: Annotated[int, Meta(ge=1, le=10**7)] = 25_000  # about 4 kB each
+    devices: Annotated[int, Meta(ge=1, le=10**7)] = MAX_DEVICES
     marks: Annotated[int, Meta(ge=1, le=10**4)] = 64  # at once, so as many surveyors
 
 
-class Plan(Strict, frozen=True):
+class FloorPlan(Strict, frozen=True):
     image: File
     floor: Floor = 0
     bounds: tuple[Metres, Metres, Metres, Metres] | None = None
@@ -169,7 +146,7 @@ class Config(Strict, frozen=True):
     aps: Annotated[tuple[AccessPoint, ...], Meta(min_length=1, max_length=limits.MAX_APS)] = field(name="ap")
     site_table: SiteTable = field(default=SiteTable(), name="site")
     zones: Annotated[tuple[Zone, ...], Meta(max_length=10_000)] = field(default=(), name="zone")
-    plans: tuple[Plan, ...] = field(default=(), name="plan")
+    plans: tuple[FloorPlan, ...] = field(default=(), name="plan")
     mqtt: Mqtt = Mqtt()
     storage: Storage = Storage()
     map: Map = Map()
@@ -200,60 +177,22 @@ class Config(Strict, frozen=True):
     def site(self) -> Site:
         return Site(self.aps, self.site_table.bounds, self.site_table.device_height_m)
 
+    @property
+    def pipeline(self) -> Settings:
+        return Settings(
+            site=self.site,
+            zones=self.zones,
+            origin=self.site_table.origin,
+            matching=self.matching,
+            grouping=self.grouping,
+            tracking=self.tracking,
+            thinning=self.output,
+            max_devices=self.limits.devices,
+        )
+
 
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
-
-
-def parse_config(text: str, name: str = "config.toml") -> Config:
-    try:
-        tables = tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        twice = "twice" in str(error) or "overwrite" in str(error)
-        fix = "Merge the two" if twice else "Check that line: text needs straight quotes, and decimals a point"
-        raise ConfigError(f"{name}: {error}. {fix}.") from None
-    except RecursionError:
-        raise ConfigError(f"{name}: brackets are nested too deeply.") from None
-    try:
-        return msgspec.convert(tables, Config)
-    except msgspec.ValidationError as error:
-        cause = _explain(str(error), tables)
-        raise ConfigError(f"{name}: {cause}{'?' if 'Did you mean' in cause else '.'}") from None
-
-
-def _explain(message: str, tables: dict[str, Any]) -> str:
-    """Turn msgspec's message into one that names the place as the file does, and the fix."""
-    cause, _, path = message.partition(" - at `$")
-    value: Any = tables
-    info: Any = msgspec.inspect.type_info(Config)
-    place = []
-    for key, index in re.findall(r"\.(\w+)|\[(\d+)\]", path):
-        value = value[key or int(index)]
-        if key:
-            info = next(item.type for item in info.fields if item.encode_name == key)
-            place.append(key)
-        elif isinstance(value, dict):
-            place.append(f'"{value["id"]}"' if "id" in value else f"number {int(index) + 1}")
-        info = getattr(info, "item_type", info) if index else info
-        info = next((option for option in getattr(info, "types", ()) if hasattr(option, "fields")), info)
-    if unknown := re.match(r"Object contains unknown field `(.*)`", cause, re.DOTALL):
-        keys = [item.encode_name for item in info.fields]
-        guess = difflib.get_close_matches(unknown[1].lower(), keys, 1)
-        cause = f'unknown key "{unknown[1]}". ' + (f'Did you mean "{guess[0]}"' if guess else f"Use {', '.join(keys)}")
-    elif missing := re.match(r"Object missing required field `(.*)`", cause):
-        cause = f'"{missing[1]}" is missing. Add {"an [[ap]] table for each AP" if missing[1] == "ap" else "it"}'
-    elif cause.startswith("Invalid enum"):
-        cause = f"{value!r} is not known. Use one of {', '.join(map(repr, info.values))}"
-    elif "matching regex" in cause and limits.ID_PATTERN[:9] not in cause:
-        cause = f"{value!r} is not a path. Name one, or remove the key"
-    elif "matching regex" in cause:
-        cause = f"{value!r} is not allowed. Use 1 to 64 letters, digits, '_', ':' or '-'"
-    elif cause.startswith("Expected"):
-        words = {"`float": "a number", "`int": "a whole number", "`str": "text in quotes", "`bool": "true or false"}
-        words |= {"`array": "a [list]", "`object": "a table"}
-        cause = re.sub(r"(`\w+)( \| null)?`", lambda found: words.get(found[1], found[0]), cause)
-        cause = f"{cause[0].lower()}{cause[1:]}. Correct that value"
-    return f"{' '.join(place)}{' ' if cause.startswith('has ') else ': '}{cause}" if place else cause

@@ -1,49 +1,37 @@
-"""How accurate a map expects fixes to be in each cell, from the Cramér-Rao bound."""
-
-from collections.abc import Iterator
+"""How accurate a map expects fixes to be in each cell: the Cramér-Rao bound, with the map's own error as noise."""
 
 import numpy as np
 
-from fpstream.model.numeric import Real
-from fpstream.radiomap.grid import Window
-from fpstream.radiomap.map import LOG_HEARD, SLOPE_X, SLOPE_Y, VARIANCE, WEIGHT, RadioMap
+from fpstream.kinds import KINDS
+from fpstream.model.matrix import Symmetric, Vector, information, inverse, isotropic, plus, trace
+from fpstream.model.numeric import Real, Records
+from fpstream.radiomap.map import RadioMap
+
+# Here a field of Fisher matrices is one array (3, ...) of xx, xy and yy, so that fields can be added and sliced.
 
 
-def information(radio_map: RadioMap, ap: int) -> Iterator[tuple[Window, Real]]:
-    """One AP's share (ni, nj, 3) of the Fisher matrix on each floor, with the map's own error counted as noise."""
-    for level in range(len(radio_map.header.lattice.floors)):
-        if (levels := radio_map.layer(level, ap, 0)) is None:
-            continue
-        total = fisher_of(levels)
-        for kind in (1, 2):
-            if (paths := radio_map.layer(level, ap, kind)) is not None:
-                total += (fisher_of(paths) * paths[..., WEIGHT, None]).sum(axis=2)
-        heard = np.exp(levels[..., LOG_HEARD, None]) if radio_map.header.fits[ap].places else 1.0
-        yield radio_map.window(level, ap), total * heard
+def fisher_of(paths: Records) -> Real:
+    """(3, ni, nj) from the paths (ni, nj, paths) in each cell, each by its weight."""
+    gradient = Vector(paths["slope_x"].astype(float), paths["slope_y"].astype(float))
+    fisher: Real = (np.array(information(gradient, paths["variance"])) * paths["weight"]).sum(axis=-1)
+    return fisher
 
 
-def fisher(radio_map: RadioMap) -> Real:
-    """(floors, nx, ny, 3) as xx, xy and yy."""
-    total = np.zeros((*radio_map.header.lattice.shape, 3))
-    for ap in range(len(radio_map.header.ap_ids)):
-        for window, share in information(radio_map, ap):
-            total[window.slices] += share
-    return total
-
-
-def bound_m(matrix: Real, limit_m: float) -> Real:
-    """√trace of the inverse of each Fisher matrix (..., 3), levelling off at `limit_m`."""
-    xx, xy, yy = matrix[..., 0] + 2 / limit_m**2, matrix[..., 1], matrix[..., 2] + 2 / limit_m**2
-    bound: Real = np.sqrt((xx + yy) / np.maximum(xx * yy - xy * xy, 4 / limit_m**4))
-    return np.minimum(bound, limit_m)
+def bound_m(fisher: Real, limit_m: float) -> Real:
+    """√trace(J⁻¹) in each cell. A prior of 2 / limit² along each axis makes it level off at `limit_m`."""
+    variance = trace(inverse(plus(Symmetric(*fisher), isotropic(2 / limit_m**2))))
+    bound: Real = np.sqrt(np.where(variance > 0, np.minimum(variance, limit_m**2), limit_m**2))
+    return bound
 
 
 def expected_error_m(radio_map: RadioMap) -> Real:
-    return bound_m(fisher(radio_map), radio_map.header.lattice.diagonal_m / 2)
-
-
-def fisher_of(cells: Real) -> Real:
-    """g gᵀ / σ² of each plane, as xx, xy and yy."""
-    x, y = cells[..., SLOPE_X].astype(float), cells[..., SLOPE_Y].astype(float)
-    matrix: Real = np.stack([x * x, x * y, y * y], axis=-1) / cells[..., VARIANCE, None]
-    return matrix
+    """(floors, nx, ny). An AP counts by its chance of hearing the device, where a survey has shown that."""
+    header = radio_map.header
+    total = np.zeros((3, *header.grid.shape))
+    for ap, fit in enumerate(header.fits):
+        for floor_index in radio_map.floor_indices(ap):
+            heard = np.exp(radio_map.hearing(floor_index, ap)["log_heard"]) if fit.places else 1.0
+            layers = (radio_map.paths(floor_index, ap, kind) for kind in KINDS)
+            share = sum(fisher_of(paths) for paths in layers if paths.size)
+            total[:, floor_index, *radio_map.window(floor_index, ap).slices] += heard * share
+    return bound_m(total, header.grid.diagonal_m / 2)

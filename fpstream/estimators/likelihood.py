@@ -1,147 +1,186 @@
-"""The likelihood of a scan at any point of the map, as compiled loops.
+"""The posterior density of a device's position, at any point of the map.
 
-Every density is Student's t, so that one blocked AP cannot drag the fix, and so that no loop needs an exponential.
+    log p(x | scan) = log prior(x) + w_rssi · log p(who heard it | x) + Σ over the kinds of w · log p(values | x)
+
+up to a constant, where each w allows for the correlation between APs. A value's error is Student's t, so that one
+blocked AP cannot drag the fix.
 """
 
 import math
 from typing import NamedTuple
 
-from fpstream.model.numeric import Index, Real, compiled
-from fpstream.model.records import AOA, RSSI
-from fpstream.radiomap.map import (
-    ANGLES_AT,
-    LEVELS_AT,
-    LOG_HEARD,
-    LOG_SILENT,
-    MEAN,
-    PATHS,
-    SLOPE_X,
-    SLOPE_Y,
-    VARIANCE,
-    WEIGHT,
-)
+from fpstream.estimators.evidence import RSSI_NUMBER, ErrorModel, Evidence, Model, Witness
+from fpstream.kinds.paths import Path
+from fpstream.kinds.rssi import ALIKE_DB, ALIKE_ODDS, OUT_OF_REACH_DB, UNLIKE_DB
+from fpstream.model.compiling import jitable
+from fpstream.model.maths import student_t, student_t_weight, wrap
+from fpstream.model.numeric import Real, Records
+from fpstream.model.observations import Observation
+from fpstream.radiomap.cells import Hearing, Layer, Reach
 
-OUT_OF_REACH_LOG = math.log(0.003)  # the chance of being heard outside an AP's window
-OUT_OF_REACH_DB2 = 64.0
-ALIKE_PRECISION = 1 / 2.0**2  # of the RSSI offset of a device that is like the survey's
-UNLIKE_PRECISION = 1 / 10.0**2
-UNLIKE_ODDS = 3.0**2  # against a device being unlike it; squared, as the scores are doubled there
-STRAY_DENSITY = 1 / 240  # per degree, of an angle that belongs to no path
-T7_PEAK = 0.385  # Student's t density at zero, with 7 degrees of freedom
-
-STRENGTH_DB, SILENCE, BOX = range(3)  # a prior: the device's RSSI offset, whether silence counts, where to search
-X, Y, SIZE, LEVEL, SCORE, MASS = range(6)  # a leaf: a square of one floor, in cells from the lattice's corner
+OUT_OF_REACH = -1  # in place of a cell's number
+LOG_HEARD_OUT_OF_REACH = math.log(0.003)  # below the least chance within reach, but a freak reading is no veto
+SAFE_PRODUCT = 1e150  # the square root of the largest float, so that no one more factor can overflow it
 
 
-class Model(NamedTuple):
-    """The map's arrays and the numbers that go with them."""
+class Spot(NamedTuple):
+    """A square of floor whose centre lies in cell (i, j)."""
 
-    windows: Index
-    levels: Real
-    angles: Real
-    noise: Real
-    log_prior: Real
-    log_silence: Real  # (floors, nx, ny) the chance that no live AP hears a device there
-    live: Real  # (APs,) 1 or 0
-    x_m: float  # of the lattice's corner
-    y_m: float
-    cell_m: float
-    root_cells: float
-    weakest_dbm: float
-    rssi_correlation: float
-    heard_weight: float
-    silence_weight: float
-    angle_correlation: float
+    floor_index: int
+    i: int
+    j: int
+    dx_m: float  # from the cell's centre
+    dy_m: float
+    blur_m2: float  # the variance of a point in the square, along one side
 
 
-@compiled
-def _angle_density(angles: Real, cell: int, angle: float, own: float, dx: float, dy: float, blur: float) -> float:
-    """The mixture over a cell's paths, relative to a stray angle's density."""
-    density, stray = 0.0, 1.0
-    for path in range(PATHS):
-        weight = angles[cell, path, WEIGHT]
-        if weight > 0:
-            sx, sy = angles[cell, path, SLOPE_X], angles[cell, path, SLOPE_Y]
-            error = angle - angles[cell, path, MEAN] - sx * dx - sy * dy
-            error -= 360.0 * math.floor(error * (1 / 360.0) + 0.5)
-            variance = angles[cell, path, VARIANCE] + own + blur * (sx * sx + sy * sy)
-            close = variance / (variance + error * error * (1 / 7))
-            density += weight * (close * close) * (close * close) / math.sqrt(variance)
-            stray -= weight
-    return density * (T7_PEAK / STRAY_DENSITY) + stray
+class Offset(NamedTuple):
+    """How much stronger a device is than its hint says."""
+
+    shift_db: float
+    log_prior: float
 
 
-@compiled
-def _score(model: Model, aps: Index, values: Real, prior: Real, leaves: Real, scratch: Real) -> None:
-    """Fill each leaf's SCORE with the log of the posterior density. A large leaf blurs the map by its size."""
-    windows, levels, angles = model.windows, model.levels, model.angles
-    rssis = bearings = 0
-    for k in range(len(aps)):
-        rssis += not math.isnan(values[k, RSSI])
-        bearings += not math.isnan(values[k, AOA])
-    rssi_weight = 1 / (1 + model.rssi_correlation * max(rssis - 1, 0))
-    angle_weight = 1 / (1 + model.angle_correlation * max(bearings - 1, 0))
-    for leaf in range(len(leaves)):
-        level, i, j = int(leaves[leaf, LEVEL]), int(leaves[leaf, X]), int(leaves[leaf, Y])
-        if model.log_prior[level, i, j] == -math.inf:
-            leaves[leaf, SCORE] = -math.inf
+@jitable
+def _log_product(densities: Real) -> float:
+    """Σ log, with a logarithm only when the running product is about to leave the range of a float."""
+    product, total = 1.0, 0.0
+    for k in range(len(densities)):
+        product *= densities[k]
+        if not 1 / SAFE_PRODUCT < product < SAFE_PRODUCT:
+            product, total = 1.0, total + math.log(product)
+    return total + math.log(product)
+
+
+@jitable
+def spot_at(model: Model, floor_index: int, x_cells: float, y_cells: float, side_cells: float) -> Spot:
+    """The coordinates count from the grid's corner."""
+    i, j = int(x_cells), int(y_cells)
+    side_m = side_cells * model.cell_m
+    dx_m = (x_cells - i - 0.5) * model.cell_m
+    dy_m = (y_cells - j - 0.5) * model.cell_m
+    return Spot(floor_index, i, j, dx_m, dy_m, side_m * side_m / 12)
+
+
+@jitable
+def cell_of(reach: Reach, spot: Spot) -> int:
+    a, b = spot.i - reach.i, spot.j - reach.j
+    return a * reach.nj + b if 0 <= a < reach.ni and 0 <= b < reach.nj else OUT_OF_REACH
+
+
+@jitable
+def paths_at(model: Model, spot: Spot, observation: Observation) -> range:
+    """The rows of `model.paths` that could have given an observation; none where the map has nothing to say."""
+    layer: Layer = model.layers[spot.floor_index, observation.ap, observation.kind]
+    cell = cell_of(model.reaches[spot.floor_index, observation.ap], spot)
+    first = layer.first + cell * layer.paths
+    return range(first, first if cell == OUT_OF_REACH else first + layer.paths)
+
+
+@jitable
+def miss_of(path: Path, spot: Spot, observation: Observation, period: float) -> tuple[float, float]:
+    """The error e = z − (μ + g·d) against a path's plane, and its variance σ² + σ_own² + |g|² · blur."""
+    error = observation.value - (path.mean + path.slope_x * spot.dx_m + path.slope_y * spot.dy_m)
+    if 0 < period <= 2 * abs(error):
+        error = wrap(error, period)
+    steepness = path.slope_x * path.slope_x + path.slope_y * path.slope_y
+    return error, path.variance + observation.variance + steepness * spot.blur_m2
+
+
+@jitable
+def _log_hearing(model: Model, evidence: Evidence, spot: Spot) -> float:
+    """heard_weight · Σ log P(heard) over the APs that heard it + silence_weight · Σ log P(silent) over the other
+    live ones. The second sum starts as that of all live APs, so the cost does not grow with the site.
+    """
+    heard = 0.0
+    silent: float = model.log_silence[spot.floor_index, spot.i, spot.j]
+    for n in range(len(evidence.witnesses)):
+        witness: Witness = evidence.witnesses[n]
+        reach: Reach = model.reaches[spot.floor_index, witness.ap]
+        cell = cell_of(reach, spot)
+        if cell == OUT_OF_REACH:
+            heard += witness.has_heard * LOG_HEARD_OUT_OF_REACH
+        else:
+            hearing: Hearing = model.hearing[reach.first + cell]
+            heard += witness.has_heard * hearing.log_heard
+            silent -= model.live[witness.ap] * hearing.log_silent
+    return model.heard_weight * heard + model.silence_weight * evidence.silence_counts * silent
+
+
+@jitable
+def _log_mixture(model: Model, evidence: Evidence, observations: Records, spot: Spot, errors: ErrorModel) -> float:
+    """Σ over the observations of log(Σ over the paths of weight · t(e; σ²) + (1 − Σ weight) · the stray density)."""
+    for k in range(len(observations)):
+        density = errors.stray_density
+        for row in paths_at(model, spot, observations[k]):
+            path: Path = model.paths[row]
+            if path.weight > 0:
+                error, variance = miss_of(path, spot, observations[k], errors.period)
+                density += path.weight * (student_t(error, variance) - errors.stray_density)
+        evidence.densities[k] = density
+    return _log_product(evidence.densities[: len(observations)])
+
+
+@jitable
+def fit_offset(model: Model, evidence: Evidence, observations: Records, spot: Spot) -> Offset:
+    """The likeliest shift b that all the errors share. Leaves those errors, before the shift, in the evidence.
+
+    With weights wᵢ, P = Σ wᵢ and a Gaussian prior of precision λ, the shift is b = Σ wᵢ eᵢ / (P + λ), and the
+    evidence for that prior is exp(½ (Σ wᵢ eᵢ)² / (P + λ)) / √(1 + P / λ). The likelier of the two priors is used.
+    """
+    alike, unlike = 1 / ALIKE_DB**2, 1 / UNLIKE_DB**2
+    errors, variances = evidence.errors, evidence.variances
+    for k in range(len(observations)):
+        error, variance = observations[k].value - model.weakest_dbm, OUT_OF_REACH_DB**2
+        for row in paths_at(model, spot, observations[k]):
+            error, variance = miss_of(model.paths[row], spot, observations[k], 0.0)
+        errors[k] = error - evidence.offset_db
+        variances[k] = variance
+
+    pull = precision = 0.0
+    for k in range(len(observations)):
+        pull += errors[k] / variances[k]
+        precision += 1 / variances[k]
+    plain_shift = pull / (precision + unlike)
+
+    pull = precision = 0.0
+    for k in range(len(observations)):  # once more, with the outliers weighed down
+        weight = student_t_weight((errors[k] - plain_shift) ** 2 / variances[k]) / variances[k]
+        pull += weight * errors[k]
+        precision += weight
+
+    firmness, log_odds = alike, 0.0
+    log_gain = 0.5 * pull * pull * (1 / (precision + unlike) - 1 / (precision + alike))
+    if log_gain > math.log(ALIKE_ODDS):  # else the full test below cannot pass
+        against = math.log(ALIKE_ODDS * math.sqrt((1 + precision / unlike) / (1 + precision / alike)))
+        if log_gain > against:
+            firmness, log_odds = unlike, -against
+    shift = pull / (precision + firmness)
+    return Offset(shift, log_odds - 0.5 * firmness * shift * shift)
+
+
+@jitable
+def _log_shifted(model: Model, evidence: Evidence, observations: Records, spot: Spot) -> float:
+    """log prior(b) + Σ log t(e − b; σ²), at the device's likeliest offset b."""
+    offset = fit_offset(model, evidence, observations, spot)
+    for k in range(len(observations)):
+        evidence.densities[k] = student_t(evidence.errors[k] - offset.shift_db, evidence.variances[k])
+    return offset.log_prior + _log_product(evidence.densities[: len(observations)])
+
+
+@jitable
+def log_density(model: Model, evidence: Evidence, spot: Spot) -> float:
+    """The formula at the top. A large spot blurs the map by its size, so that it does not miss a narrow peak."""
+    log_prior: float = model.log_prior[spot.floor_index, spot.i, spot.j]
+    if log_prior == -math.inf:
+        return -math.inf
+    total: float = log_prior + evidence.weight[RSSI_NUMBER] * _log_hearing(model, evidence, spot)
+    for kind in range(len(model.kinds)):
+        observations = evidence.observations[evidence.start[kind] : evidence.start[kind + 1]]
+        if not len(observations):
             continue
-        dx, dy = (leaves[leaf, X] - i - 0.5) * model.cell_m, (leaves[leaf, Y] - j - 0.5) * model.cell_m
-        side_m = leaves[leaf, SIZE] * model.cell_m
-        blur = side_m * side_m * (1 / 12)
-        heard, silent, used = 0.0, float(model.log_silence[level, i, j]), 0
-        angle_log, angle_product, pull, precision = 0.0, 1.0, 0.0, UNLIKE_PRECISION
-        for k in range(len(aps)):
-            ap, rssi = aps[k], values[k, RSSI]
-            di, dj = i - windows[level, ap, 0], j - windows[level, ap, 1]
-            told = not (math.isnan(rssi) and math.isnan(values[k, AOA]))
-            error, variance = rssi - prior[STRENGTH_DB] - model.weakest_dbm, OUT_OF_REACH_DB2
-            if 0 <= di < windows[level, ap, 2] and 0 <= dj < windows[level, ap, 3]:
-                local = di * windows[level, ap, 3] + dj
-                cell = windows[level, ap, LEVELS_AT] + local
-                heard += levels[cell, LOG_HEARD] * told
-                silent -= levels[cell, LOG_SILENT] * model.live[ap]
-                sx, sy = levels[cell, SLOPE_X], levels[cell, SLOPE_Y]
-                error = rssi - prior[STRENGTH_DB] - levels[cell, MEAN] - sx * dx - sy * dy
-                variance = levels[cell, VARIANCE] + blur * (sx * sx + sy * sy)
-                for kind in range(2):
-                    first, angle = windows[level, ap, ANGLES_AT + kind], values[k, AOA + 2 * kind]
-                    if first >= 0 and not math.isnan(angle):
-                        own = values[k, AOA + 2 * kind + 1]
-                        angle_product *= _angle_density(angles, first + local, angle, own, dx, dy, blur)
-                if not 1e-200 < angle_product < 1e200:
-                    angle_log, angle_product = angle_log + math.log(angle_product), 1.0
-            else:
-                heard += OUT_OF_REACH_LOG * told
-            if not math.isnan(rssi):
-                scratch[used, 0], scratch[used, 1] = error, 1 / variance
-                pull += error * scratch[used, 1]
-                precision += scratch[used, 1]
-                used += 1
-        # The device's own offset is fitted at each point, once plainly and once more without the outliers.
-        offset, pull, precision = pull / precision, 0.0, 0.0
-        for k in range(used):
-            error = scratch[k, 0] - offset
-            trust = scratch[k, 1] * 8 / (7 + error * error * scratch[k, 1])
-            pull += trust * scratch[k, 0]
-            precision += trust
-        # Most devices are much like the survey's, and some are not: the likelier of the two priors is used.
-        alike, unlike = ALIKE_PRECISION, UNLIKE_PRECISION
-        odds = UNLIKE_ODDS * (1 + precision / unlike) / (1 + precision / alike)
-        gain = pull * pull * (1 / (precision + unlike) - 1 / (precision + alike))
-        firmness, rssi_product = (unlike, odds) if gain > 3 and gain > math.log(odds) else (alike, 1.0)
-        offset = pull / (precision + firmness)
-        rssi_log = offset * offset * firmness
-        for k in range(used):
-            error = scratch[k, 0] - offset
-            far = 1 + error * error * scratch[k, 1] * (1 / 7)
-            far *= far
-            far *= far
-            rssi_product *= far * far * (1 / scratch[k, 1])
-            if not 1e-150 < rssi_product < 1e150:
-                rssi_log, rssi_product = rssi_log + math.log(rssi_product), 1.0
-        hearing = model.heard_weight * heard + model.silence_weight * prior[SILENCE] * silent
-        score = rssi_weight * (hearing - 0.5 * (rssi_log + math.log(rssi_product)))
-        if bearings:
-            score += angle_weight * (angle_log + math.log(angle_product))
-        leaves[leaf, SCORE] = score + model.log_prior[level, i, j]
+        if model.kinds[kind].has_device_offset:
+            total += evidence.weight[kind] * _log_shifted(model, evidence, observations, spot)
+        else:
+            total += evidence.weight[kind] * _log_mixture(model, evidence, observations, spot, model.kinds[kind])
+    return total

@@ -4,161 +4,161 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
-from scipy.spatial import KDTree
+from msgspec.structs import astuple
 
+from fpstream.kinds import AOA, KINDS, LEADING_KINDS, RSSI, Kind
+from fpstream.kinds.kind import ApFit, Patch
+from fpstream.kinds.paths import Path
+from fpstream.mapping.coverage import votes
+from fpstream.mapping.grid_choice import choose_grid
 from fpstream.mapping.prior import where_devices_are
-from fpstream.mapping.slr_tuning import Recipe, Residuals, choose_recipe
+from fpstream.mapping.slr import Sheet
+from fpstream.mapping.slr_tuning import FoldedSheet, SlrTuning, tune
+from fpstream.mapping.trends import FittedAp, fit_site
 from fpstream.model import limits
-from fpstream.model.antenna import line_axis
 from fpstream.model.errors import MapError
-from fpstream.model.geometry import Pose, wrap_deg
+from fpstream.model.numeric import Records
+from fpstream.model.observations import Survey
 from fpstream.model.places import Places
-from fpstream.model.records import AOA, ELEVATION, RSSI, Survey
-from fpstream.model.site import AccessPoint, Site
-from fpstream.radiomap import angles, levels
-from fpstream.radiomap.grid import Lattice, Window, choose_lattice
-from fpstream.radiomap.map import IS_LINE, LEVELS_AT, NO_WINDOW, PATH_FIELDS, PATHS, ApFit, Cells, Header, RadioMap
-from fpstream.radiomap.pathloss import PathLoss
+from fpstream.model.site import Site
+from fpstream.radiomap.cells import Cells, Hearing, Layer, Reach
+from fpstream.radiomap.grid import Grid, Window
+from fpstream.radiomap.header import Header
+from fpstream.radiomap.map import RadioMap
 
-MIN_RANGE_M = 40.0  # an AP is taken to reach this far, or past its neighbours, until the survey says otherwise
-DEFAULT_WEAKEST_DBM = -95.0
+SPARE = 1.1  # cells grow this much more than the limit asks, since windows shrink less than in proportion
 
-
-class Recipes(NamedTuple):
-    levels: Recipe
-    angles: Recipe
+Tunings = dict[Kind, SlrTuning]  # by leading kind
 
 
-class _Model(NamedTuple):
-    """One AP's trends."""
+class _Region(NamedTuple):
+    """What one AP reaches of one floor."""
 
-    ap: int
-    levels: levels.LevelFit
-    angles: list[angles.AngleFit]  # aoa, then elevation, as far as it measures them
-    range_m: float
-
-
-class _Layer(NamedTuple):
-    model: _Model
+    fitted: FittedAp
+    floor_index: int
     window: Window
-    kind: int
-    residuals: Residuals
-    about_trend: float
+
+
+class _Completed(NamedTuple):
+    region: _Region
+    kind: Kind
+    patch: Patch
     noise: float
 
 
 def can_map(site: Site, survey: Survey) -> bool:
-    return len(survey.scans.ap) > 0 or any(ap.position for ap in site.aps)
+    return (
+        len(survey.scans.observations) > 0 or any(ap.position for ap in site.aps) or _has_usable_snapshots(site, survey)
+    )
 
 
-def assemble(site: Site, survey: Survey, recipes: Recipes | None = None) -> tuple[RadioMap, Recipes]:
+def _has_usable_snapshots(site: Site, survey: Survey) -> bool:
+    return any(site.can_use(ap, snapshots) for by_ap in survey.snapshots for ap, snapshots in by_ap.items())
+
+
+def assemble(site: Site, survey: Survey, tunings: Tunings | None = None) -> tuple[RadioMap, Tunings]:
     """The map, with default trust. SLR's parameters are chosen by cross-validation unless given."""
     if not can_map(site, survey):
         raise MapError("there is nothing to build a map from. Add survey samples, or give the APs positions")
-    places, rssi = Places.of(survey.xy, survey.floor), survey.scans.values[:, RSSI]
-    weakest_dbm = float(np.nanquantile(rssi, 0.02)) if (~np.isnan(rssi)).any() else DEFAULT_WEAKEST_DBM
-    models = list(_fit(site, survey, places, weakest_dbm))
-    lattice, windows = _lay_out(site, places, models)
-    layers = list(_layers(models, windows, lattice, places))
-    by_kind = [[layer for layer in layers if bool(layer.kind) == is_angle] for is_angle in (False, True)]
-    recipes = recipes or Recipes(*(choose_recipe([layer.residuals for layer in kind]) for kind in by_kind))
-
-    on_floor = [(lattice.whole(n), np.flatnonzero(places.floor == floor)) for n, floor in enumerate(lattice.floors)]
-    surveyed = np.array([levels.evidence(lattice, whole, places, here) for whole, here in on_floor])
-    index = np.tile(NO_WINDOW, (len(lattice.floors), len(site.aps), 1))
-    noise, tables = np.ones((len(site.aps), 4)), []
-    spreads_db: dict[int, float] = {}
-    growth = levels.spread_growth([model.levels for model in models])
-    noise[:, IS_LINE] = [line_axis(ap.array) is not None for ap in site.aps]
-    for kind, recipe in zip(by_kind, recipes, strict=True):
-        blocks, filled = [], 0
-        for layer, grid in zip(kind, recipe.complete([layer.residuals.sheet for layer in kind]), strict=True):
-            model, window = layer.model, layer.window
-            residual = grid * np.sqrt(layer.about_trend)
-            variance = layer.noise + layer.about_trend * recipe.unexplained(layer.residuals.sheet)
-            if layer.kind:
-                fit, floor = model.angles[layer.kind - 1], model.levels.trend.floor
-                blocks.append(angles.angle_cells(fit, floor, window, lattice, places, residual, variance))
-            else:
-                blocks.append(
-                    levels.level_cells(model.levels, window, lattice, places, surveyed, residual, variance, growth)
-                )
-                spreads_db[model.ap] = round(float(np.sqrt(variance.mean())), 2)
-            index[window.level, model.ap, :LEVELS_AT] = window[1:]
-            index[window.level, model.ap, LEVELS_AT + layer.kind] = filled
-            noise[model.ap, layer.kind] = layer.noise or layer.about_trend * recipe.near_share
-            filled += len(blocks[-1])
-        tables.append(np.concatenate(blocks) if blocks else np.empty((0, PATHS, PATH_FIELDS), np.float32))
-
-    log_prior, support = where_devices_are(site, lattice, places)
-    fits = {
-        model.ap: replace(_summary(site.aps[model.ap], model), rssi_spread_db=spreads_db.get(model.ap))
-        for model in models
-    }
-    all_fits = tuple(fits.get(ap, ApFit()) for ap in range(len(site.aps)))
-    header = Header(lattice, tuple(site.ap_ids), all_fits, places.spacing_m, weakest_dbm, len(survey))
-    return RadioMap(header, Cells(index, tables[0], tables[1], noise, log_prior, support)), recipes
+    places = Places.of(survey.xy, survey.floor)
+    fitted = fit_site(site, survey, places)
+    grid, regions = _lay_out(site, places, fitted.aps)
+    tunings = dict(tunings or {})
+    builder = _Builder(site, grid, places)
+    for lead in LEADING_KINDS:
+        layers = [(region, kind) for region in regions for kind in region.fitted.trends if kind.lead is lead]
+        sheets = [_sheet(region, kind, grid, places) for region, kind in layers]
+        if lead not in tunings:
+            tunings[lead] = tune(sheets)
+        for completed in _complete(layers, [folded.sheet for folded in sheets], tunings[lead], grid):
+            builder.add(completed)
+    header = Header(grid, tuple(site.ap_ids), tuple(builder.fits), places.spacing_m, fitted.weakest_dbm, len(survey))
+    return RadioMap(header, builder.cells()), tunings
 
 
-def _fit(site: Site, survey: Survey, places: Places, weakest_dbm: float) -> Iterator[_Model]:
-    order = np.argsort(survey.scans.ap, kind="stable")
-    edges = np.searchsorted(survey.scans.ap[order], np.arange(len(site.aps) + 1))
-    place_of = places.of_sample[survey.scans.owner]
-    mounts = KDTree(np.reshape([ap.position[:2] for ap in site.aps if ap.position], (-1, 2)))
-    for n, ap in enumerate(site.aps):
-        readings = order[edges[n] : edges[n + 1]]
-        place, values, pose = place_of[readings], survey.scans.values[readings], Pose.of(ap, site.device_height_m)
-        source = PathLoss(pose.x, pose.y, pose.height_m, ap.floor) if ap.position else None
-        if not (level_fit := levels.fit_levels(source, places, place, values[:, RSSI], weakest_dbm)):
-            continue
-        unsurveyed = ap.heading_deg is not None and not len(place)
-        measured = [unsurveyed or not np.isnan(values[:, column]).all() for column in (AOA, ELEVATION)]
-        fits = []
-        if measured[0] or ap.heading_deg is not None:
-            fits.append(angles.fit_angles(ap, pose, None, places, place, values[:, AOA]))
-            if measured[1] and line_axis(ap.array) is None:
-                fits.append(angles.fit_angles(ap, pose, fits[0], places, place, values[:, ELEVATION]))
-        range_m = 0.0
-        if source:
-            gaps = np.atleast_1d(mounts.query((pose.x, pose.y), min(5, mounts.n))[0])
-            range_m = max(MIN_RANGE_M, 1.5 * float(gaps[-1]))
-        yield _Model(n, level_fit, fits, range_m)
-
-
-def _lay_out(site: Site, places: Places, models: list[_Model]) -> tuple[Lattice, list[list[Window]]]:
-    coarser = 1.0
+def _lay_out(site: Site, places: Places, aps: list[FittedAp]) -> tuple[Grid, list[_Region]]:
+    """The finest grid that keeps the map within its limit, where a further kind counts as two cells more."""
+    has_angles, coarser = any(AOA in fitted.trends for fitted in aps), 1.0
     while True:
-        lattice = choose_lattice(site, places, angles=any(model.angles for model in models), coarser=coarser)
-        windows = [levels.windows_of(model.levels, places, lattice, model.range_m) for model in models]
-        cells = sum(
-            w.ni * w.nj * (1 + 2 * len(model.angles)) for model, ws in zip(models, windows, strict=True) for w in ws
-        )
+        grid = choose_grid(site, places, has_angles=has_angles, coarser=coarser)
+        windows = [fitted.coverage.window(grid) for fitted in aps]
+        regions = [
+            _Region(fitted, floor_index, window)
+            for fitted, window in zip(aps, windows, strict=True)
+            for floor_index in fitted.coverage.floor_indices(grid)
+        ]
+        cells = sum(region.window.size * (2 * len(region.fitted.trends) - 1) for region in regions)
         if cells <= limits.MAX_MAP_CELLS:
-            return lattice, windows
-        coarser *= 1.1 * np.sqrt(cells / limits.MAX_MAP_CELLS)
+            return grid, regions
+        coarser *= SPARE * np.sqrt(cells / limits.MAX_MAP_CELLS)
 
 
-def _layers(models: list[_Model], windows: list[list[Window]], lattice: Lattice, places: Places) -> Iterator[_Layer]:
-    spreads = zip(*levels.spreads([model.levels for model in models]), strict=True)
-    for model, its_windows, (about_trend, noise) in zip(models, windows, spreads, strict=True):
-        features = [(model.levels.measured, model.levels.residual_db, model.levels.weight, about_trend, noise)]
-        for fit in model.angles:
-            seen = fit.weight > 0
-            features.append((fit.place[seen], fit.residual[seen], fit.weight[seen], fit.about_trend, fit.noise))
-        for window in its_windows:
-            for kind, (place, residual, weight, variance, repeats) in enumerate(features):
-                residuals = levels.residuals_in(window, lattice, places, place, residual / np.sqrt(variance), weight)
-                yield _Layer(model, window, kind, residuals, variance, repeats)
+def _sheet(region: _Region, kind: Kind, grid: Grid, places: Places) -> FoldedSheet:
+    """The residuals on the region's floor, in units of their spread."""
+    residuals, window = region.fitted.trends[kind].residuals, region.window
+    here = places.floor[residuals.place] == grid.floors[region.floor_index]
+    place = residuals.place[here]
+    cells = grid.cells(places.xy[place]) - (window.i, window.j)
+    sheet = Sheet(window.shape, cells, residuals.value[here] / np.sqrt(residuals.variance), residuals.weight[here])
+    return FoldedSheet(sheet, places.fold[place])
 
 
-def _summary(ap: AccessPoint, model: _Model) -> ApFit:
-    rssi_1m_dbm, exponent, _ = model.levels.trend.coefficients.round(2).tolist()
-    fit = ApFit(len(model.levels.heard), *((rssi_1m_dbm, exponent) if len(model.levels.measured) else ()))
-    if not model.angles or not len(model.angles[0].place) or not (bearing := model.angles[0].bearing):
-        return fit
-    # The first bias term is a turn, with the sign of the angles.
-    turn = bearing.pose.heading_deg - (ap.heading_deg or 0) - bearing.bias[:1] * bearing.sign
-    error_deg = None if ap.heading_deg is None else round(float(wrap_deg(turn)[0]), 2)
-    spread_deg, share = round(bearing.spread_deg, 2), round(float(model.angles[0].direct_share.mean()), 2)
-    return ApFit(fit.places, fit.rssi_1m_dbm, fit.exponent, error_deg, bearing.sign < 0, spread_deg, share)
+def _complete(
+    layers: list[tuple[_Region, Kind]], sheets: list[Sheet], tuning: SlrTuning, grid: Grid
+) -> Iterator[_Completed]:
+    for (region, kind), sheet, values in zip(layers, sheets, tuning.complete(sheets), strict=True):
+        residuals, floor = region.fitted.trends[kind].residuals, grid.floors[region.floor_index]
+        patch = Patch(
+            xy=grid.nodes(region.window),
+            cell_m=grid.cell_m,
+            floor=floor,
+            is_own_floor=floor == region.fitted.coverage.path_loss.floor,
+            residual=values * np.sqrt(residuals.variance),
+            variance=residuals.noise + residuals.variance * tuning.unexplained(sheet),
+        )
+        # With no repeats to measure it by, the noise is all that SLR leaves at a surveyed place.
+        yield _Completed(region, kind, patch, residuals.noise or residuals.variance * tuning.near_share)
+
+
+class _Rows:
+    """A table that grows by blocks."""
+
+    def __init__(self, empty: Records) -> None:
+        self._blocks, self._count = [empty], 0
+
+    def append(self, block: Records) -> int:
+        """Returns the block's first row."""
+        self._blocks.append(block.ravel())
+        self._count += block.size
+        return self._count - block.size
+
+    def joined(self) -> Records:
+        dtype = self._blocks[0].dtype  # as bytes, which NumPy joins without comparing fields block by block
+        return np.concatenate([block.view(np.uint8) for block in self._blocks]).view(dtype)
+
+
+class _Builder:
+    def __init__(self, site: Site, grid: Grid, places: Places) -> None:
+        self._site, self._grid, self._places = site, grid, places
+        self._votes = [votes(grid, grid.whole, places, np.flatnonzero(places.floor == floor)) for floor in grid.floors]
+        self._reaches = Reach.zeros((len(grid.floors), len(site.aps)))
+        self._layers = Layer.zeros((*self._reaches.shape, len(KINDS)))
+        self._hearing, self._paths = _Rows(Hearing.zeros(0)), _Rows(Path.zeros(0))
+        self.fits = [ApFit()] * len(site.aps)
+
+    def add(self, completed: _Completed) -> None:
+        region, kind, patch = completed.region, completed.kind, completed.patch
+        ap, coverage, trend = region.fitted.ap, region.fitted.coverage, region.fitted.trends[kind]
+        paths = trend.paths(patch)
+        layer = Layer(self._paths.append(paths), paths.shape[-1], completed.noise, trend.is_sine)
+        self._layers[region.floor_index, ap, kind.number] = astuple(layer)
+        if kind is RSSI:  # every mapped AP has it, and it comes first
+            all_votes = self._votes[region.floor_index][region.window.slices]
+            hearing = coverage.hearing(self._grid, region.window, patch.floor, paths["mean"][..., 0], all_votes)
+            self._reaches[region.floor_index, ap] = astuple(Reach(*region.window, self._hearing.append(hearing)))
+            self.fits[ap] = ApFit(places=len(coverage.heard))
+        self.fits[ap] = trend.describe(self.fits[ap], float(patch.variance.mean()))
+
+    def cells(self) -> Cells:
+        log_prior, support = where_devices_are(self._site, self._grid, self._places)
+        return Cells(self._reaches, self._layers, self._hearing.joined(), self._paths.joined(), log_prior, support)

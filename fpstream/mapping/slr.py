@@ -14,9 +14,9 @@ import numpy as np
 from scipy.linalg import solveh_banded
 from scipy.sparse import csr_array
 
-from fpstream.model.numeric import Index, Real
+from fpstream.model.numeric import Index, Mask, Real
 
-SWEEPS = 4
+SWEEPS = 4  # from a smooth start, the first few do nearly all of the work
 CHUNK_LINES = 4000  # rows and columns solved together: enough to hide call overhead, few enough to stay in cache
 
 
@@ -27,6 +27,9 @@ class Sheet(NamedTuple):
     cells: Index  # (K, 2)
     value: Real  # (K,) about zero mean and unit variance
     weight: Real  # (K,)
+
+    def take(self, chosen: Mask) -> "Sheet":
+        return Sheet(self.shape, self.cells[chosen], self.value[chosen], self.weight[chosen])
 
 
 def complete(sheets: Sequence[Sheet], rank: int, eta: float, lam: float, sweeps: int = SWEEPS) -> list[Real]:
@@ -61,7 +64,12 @@ def _alternate(sheets: list[Sheet], rank: int, eta: float, lam: float, sweeps: i
 def _half_step(
     weights: csr_array, targets: csr_array, fixed: Real, edges: Index, fixed_edges: Index, lam: float
 ) -> Real:
-    """The factor that is best beside `fixed`. The edges say where each grid's lines start."""
+    """The factor L that is best beside the `fixed` R. The edges say where each grid's lines start.
+
+    With G = lam RᵀR and H = lam (D R)ᵀ(D R), each line l of L, with n neighbouring lines l′, solves
+
+        (Rᵀ diag(eta w) R + H + I + n G) l − Σ G l′ = Rᵀ (eta w ∘ b)
+    """
     lines, rank = edges[-1], fixed.shape[1]
     parts = np.split(fixed, fixed_edges[1:-1])
     steps = [part[1:] - part[:-1] for part in parts]

@@ -2,32 +2,43 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from fpstream.estimators import uncertainty
-from fpstream.estimators.matcher import Matcher, widen
-from fpstream.mapping.assemble import Recipes, assemble, can_map
-from fpstream.model.numeric import Index, Real
-from fpstream.model.places import FOLDS, Places
-from fpstream.model.records import COV, CRLB_M, MISFIT, X_M, Survey
+from fpstream.estimators.ellipse import Calibration, draw_ellipses
+from fpstream.estimators.posterior import Posterior
+from fpstream.estimators.protocol import no_hints
+from fpstream.kinds import LEADING_KINDS, RSSI, Kind
+from fpstream.mapping.assemble import Tunings, assemble, can_map
+from fpstream.model.maths import TINY, group_means, repeat_squares
+from fpstream.model.matrix import is_inside_95, symmetric_of, trace
+from fpstream.model.numeric import Index, Real, Records
+from fpstream.model.observations import Scans, Survey
+from fpstream.model.places import FOLDS, MIN_REPEATS, Places
 from fpstream.model.site import Site
-from fpstream.radiomap.map import RadioMap, Trust
+from fpstream.radiomap.header import Trust
+from fpstream.radiomap.map import RadioMap
 
-MIN_PLACES = 5
+MIN_PLACES = FOLDS
 ENOUGH_PLACES = 250  # no more folds are built once this many places are held out
+MAX_SAMPLES = 800  # located in all folds together, which pins the 95% point to about a point
+STRETCHES = 16  # a place's samples are drawn from this many parts of its record, since a burst shares its luck
+
+MAX_TUNING_READINGS = 12_000  # bounds the time that one trial of the weights takes
+HEARING_STEPS = {"silence_weight": (0.05, 0.15, 0.3, 0.6, 1.0), "heard_weight": (0.1, 0.3, 0.6, 1.0)}
+WILD_QUANTILE, WILD_FACTOR = 0.9, 3.0  # errors count up to this multiple of that quantile: one miss must not decide
+STEP_DOUBTS, STEP_SHARE = 0.5, 0.002  # a step must gain this many standard errors, and this share of the error
+
 # A held-out place is further from the rest of the survey than a device is from the whole. In simulation, an ellipse
 # that holds this share of held-out errors holds 95% of real ones.
 HELD_OUT_COVERAGE = 0.935
-MAX_ROWS = 800
-MAX_TUNING_READINGS = 12_000  # bounds the time that one trial of the weights takes
-WEIGHTS = {
-    "rssi_correlation": (0.0, 0.02, 0.06, 0.15, 0.4),
-    "silence_weight": (0.05, 0.15, 0.3, 0.6, 1.0),
-    "heard_weight": (0.1, 0.3, 0.6, 1.0),
-    "angle_correlation": (0.0, 0.15, 0.5),
-}
+COV_SCALES = np.geomspace(0.3, 12, 50).tolist()  # 8% apart
+SCALE_PRIOR_PLACES = 8  # what the default scale counts as: a few places say little about the tail
+LEAST_MISFIT = 0.5  # a survey that fits too well must not make ordinary fixes look odd
+STEADY_LIMITS = 0.2, 0.95  # some of an error always repeats, and some never does
+MAX_SCALED_ERROR = 2.0  # outliers are the tracker's gate's to deal with
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,91 +50,145 @@ class HeldOut:
     error_m: Real
 
     def by_place(self, values: Real) -> Real:
-        member = np.unique(self.place, return_inverse=True)[1]
-        return np.bincount(member, values) / np.bincount(member)
+        return _by_place(self.place, values)
 
 
-def validate(site: Site, survey: Survey, recipes: Recipes) -> tuple[Trust, HeldOut | None]:
+class _Fold(NamedTuple):
+    radio_map: RadioMap
+    rows: Index  # the samples that it was built without, the most telling first
+    scans: Scans  # theirs
+
+    def first(self, count: int) -> "_Fold":
+        return _Fold(self.radio_map, self.rows[:count], self.scans.take(np.arange(min(count, len(self.rows)))))
+
+
+class _Weight(NamedTuple):
+    """One of the likelihood's weights, and the values that it may take."""
+
+    steps: tuple[float, ...]
+    field: str = ""
+    kind: Kind | None = None  # whose correlation it is, if it is no field
+
+    def of(self, trust: Trust) -> float:
+        return trust.correlation(self.kind) if self.kind else float(getattr(trust, self.field))
+
+    def set_to(self, value: float, trust: Trust) -> Trust:
+        if self.kind:
+            return replace(trust, correlations=trust.correlations | {self.kind.name: value})
+        return replace(trust, **{self.field: value})
+
+
+def validate(site: Site, survey: Survey, tunings: Tunings) -> tuple[Trust, HeldOut | None]:
     """The weights with the least held-out error, and the scale at which 95% of those errors are in their ellipse."""
     places = Places.of(survey.xy, survey.floor)
-    folds = list(_folds(site, survey, places, recipes)) if len(places) >= MIN_PLACES else []
+    folds = list(_folds(site, survey, places, tunings)) if len(places) >= MIN_PLACES else []
     if not folds:
         return Trust(), None
-    trust = _tune(survey, places, folds)
-    located = [Matcher(fold.with_header(trust=trust))(survey.scans.take(rows)) for fold, rows in folds]
-    table = np.concatenate([estimates.table for estimates in located])
-    found = ~np.isnan(table[:, X_M])
-    if found.sum() < MIN_PLACES:
+    trust = _tune_weights(survey, places, folds)
+    rows, estimates = _locate(folds, trust)
+    rows, estimates = rows[estimates["found"]], estimates.compress(estimates["found"])
+    if len(rows) < MIN_PLACES:
         return Trust(), None
-    rows, table = np.concatenate([rows for _, rows in folds])[found], table[found]
-    error, cov = table[:, :COV] - survey.xy[rows], table[:, COV:CRLB_M]
+    error = _errors(estimates, survey.xy[rows])
     held = HeldOut(rows, places.of_sample[rows], np.linalg.norm(error, axis=1))
-    count = len(np.unique(held.place))
-    trust = replace(trust, typical_misfit=max(float(np.median(table[:, MISFIT])), 0.5))
-    for scale in np.geomspace(0.3, 12, 50).tolist():
-        widen(table, replace(trust, cov_scale=scale), folds[0][0].header.lattice)
-        if (
-            held.by_place(1.0 * (uncertainty.mahalanobis2(error, cov) <= uncertainty.CHI2_95)).mean()
-            >= HELD_OUT_COVERAGE
-        ):
+
+    trust = replace(trust, typical_misfit=max(float(np.median(estimates["misfit"])), LEAST_MISFIT))
+    for scale in COV_SCALES:
+        draw_ellipses(estimates, Calibration.of(replace(trust, cov_scale=scale), folds[0].radio_map.header.grid))
+        if held.by_place(1.0 * is_inside_95(error, symmetric_of(estimates["cov"]))).mean() >= HELD_OUT_COVERAGE:
             break
-    sure = count / (count + 8)  # a few places say little about the tail
-    trust = replace(trust, cov_scale=scale**sure * trust.cov_scale ** (1 - sure))
-    return replace(trust, steady_share=_steady_share(held, error / np.sqrt(cov[:, :1] + cov[:, 2:]))), held
+    count = len(np.unique(held.place))
+    sure = count / (count + SCALE_PRIOR_PLACES)
+    scaled_error = error / np.sqrt(trace(symmetric_of(estimates["cov"])))[:, None]
+    cov_scale = scale**sure * trust.cov_scale ** (1 - sure)
+    return replace(trust, cov_scale=cov_scale, steady_share=_steady_share(held.place, scaled_error)), held
 
 
-def _folds(site: Site, survey: Survey, places: Places, recipes: Recipes) -> Iterator[tuple[RadioMap, Index]]:
+def _folds(site: Site, survey: Survey, places: Places, tunings: Tunings) -> Iterator[_Fold]:
     count = int(np.clip(np.ceil(ENOUGH_PLACES * FOLDS / len(places)), 1, FOLDS))
-    fold = places.fold[places.of_sample]
-    order = np.argsort(places.of_sample, kind="stable")
-    turn = np.empty(len(survey), int)  # each sample's number within its place
-    turn[order] = np.arange(len(survey)) - np.repeat(places.samples.cumsum() - places.samples, places.samples)
-    # Samples from all over a place's record, since a burst of them shares its luck.
-    stride = np.maximum(places.samples // 16, 1)[places.of_sample]
-    priority = turn // stride + turn % stride * len(survey) + np.random.default_rng(0).random(len(survey))
+    fold, priority = places.fold[places.of_sample], _priority(places)
     for number in range(count):
-        rows, rest = np.flatnonzero(fold == number), survey.take(np.flatnonzero(fold != number))
-        if len(rows) and len(rest) and can_map(site, rest):
-            yield assemble(site, rest, recipes)[0], rows[np.argsort(priority[rows])[: MAX_ROWS // count]]
+        held, rest = np.flatnonzero(fold == number), survey.take(np.flatnonzero(fold != number))
+        if len(held) and len(rest) and can_map(site, rest):
+            rows = held[np.argsort(priority[held])[: MAX_SAMPLES // count]]
+            yield _Fold(assemble(site, rest, tunings)[0], rows, survey.scans.take(rows))
 
 
-def _tune(survey: Survey, places: Places, folds: list[tuple[RadioMap, Index]]) -> Trust:
+def _priority(places: Places) -> Real:
+    """Lowest first: one sample of every place before a second of any, and those far apart in its record."""
+    samples = len(places.of_sample)
+    first_of_place = places.samples.cumsum() - places.samples
+    turn = np.empty(samples, int)  # each sample's number within its place
+    turn[np.argsort(places.of_sample, kind="stable")] = np.arange(samples) - first_of_place.repeat(places.samples)
+    stretch, within = np.divmod(turn, np.maximum(places.samples // STRETCHES, 1)[places.of_sample])
+    priority: Real = within * samples + stretch + np.random.default_rng(0).random(samples)
+    return priority
+
+
+def _locate(folds: list[_Fold], trust: Trust) -> tuple[Index, Records]:
+    """The held-out samples' rows, and their estimates."""
+    estimates = [
+        Posterior(fold.radio_map.with_header(trust=trust)).estimate(fold.scans, no_hints(len(fold.scans))).rows
+        for fold in folds
+    ]
+    return np.concatenate([fold.rows for fold in folds]), np.concatenate(estimates).view(estimates[0].dtype)
+
+
+def _errors(estimates: Records, truth: Real) -> Real:
+    """(N, 2); zero where there is no estimate."""
+    error: Real = (np.column_stack([estimates["x_m"], estimates["y_m"]]) - truth) * estimates["found"][:, None]
+    return error
+
+
+def _by_place(place: Index, values: Real) -> Real:
+    return group_means(np.unique(place, return_inverse=True)[1], values)
+
+
+def _weights(radio_map: RadioMap) -> list[_Weight]:
+    """RSSI's correlation comes first, since the hearing terms are weighed by it."""
+    others = [kind for kind in LEADING_KINDS if kind is not RSSI and radio_map.knows[:, kind.number].any()]
+    return [
+        _Weight(RSSI.correlation_steps, kind=RSSI),
+        *(_Weight(steps, field) for field, steps in HEARING_STEPS.items()),
+        *(_Weight(kind.correlation_steps, kind=kind) for kind in others),
+    ]
+
+
+def _tune_weights(survey: Survey, places: Places, folds: list[_Fold]) -> Trust:
     """Coordinate descent that takes a step only when its gain stands out from the places' scatter."""
-    each = max(int(MAX_TUNING_READINGS * len(survey) / len(survey.scans.ap) / len(folds)), 1)
-    trials = [(Matcher(fold), survey.scans.take(rows[:each])) for fold, rows in folds]
-    rows = np.concatenate([rows[:each] for _, rows in folds])
-    held, errors = HeldOut(rows, places.of_sample[rows], np.zeros(len(rows))), {}
+    readings_a_sample = survey.scans.opens_reading.sum() / len(survey)
+    folds = [fold.first(max(int(MAX_TUNING_READINGS / readings_a_sample / len(folds)), 1)) for fold in folds]
 
-    def error_m(trust: Trust) -> Real:
-        if trust not in errors:
-            xy = np.concatenate([matcher.weighted(trust)(scans).xy for matcher, scans in trials])
-            errors[trust] = held.by_place(np.nan_to_num(np.linalg.norm(xy - survey.xy[rows], axis=1)))
-        return errors[trust]
+    def errors_m(trust: Trust) -> Real:
+        rows, estimates = _locate(folds, trust)
+        return _by_place(places.of_sample[rows], np.linalg.norm(_errors(estimates, survey.xy[rows]), axis=1))
 
     best = Trust()
-    cap_m = 3 * np.quantile(error_m(best), 0.9)  # one wild miss must not decide
-    for name, steps in WEIGHTS.items():
-        if name == "angle_correlation" and not len(folds[0][0].cells.angles):
-            continue
-        start = steps.index(getattr(best, name))
-        for way in (steps[start + 1 :], steps[:start][::-1]):
-            for value in way:
-                candidate = replace(best, **{name: value})
-                gain = np.minimum(error_m(best), cap_m) - np.minimum(error_m(candidate), cap_m)
-                if gain.mean() <= max(0.5 * gain.std() / np.sqrt(len(gain)), 0.002 * error_m(best).mean()):
+    best_m = errors_m(best)
+    wild_m = WILD_FACTOR * np.quantile(best_m, WILD_QUANTILE)
+    for weight in _weights(folds[0].radio_map):
+        default = weight.of(best)
+        larger, smaller = [s for s in weight.steps if s > default], [s for s in weight.steps[::-1] if s < default]
+        for values in (larger, smaller):
+            for value in values:
+                candidate = weight.set_to(value, best)
+                candidate_m = errors_m(candidate)
+                gain_m = np.minimum(best_m, wild_m) - np.minimum(candidate_m, wild_m)
+                if gain_m.mean() <= max(STEP_DOUBTS * gain_m.std() / np.sqrt(len(gain_m)), STEP_SHARE * best_m.mean()):
                     break
-                best = candidate
-            if getattr(best, name) != steps[start]:
+                best, best_m = candidate, candidate_m
+            if weight.of(best) != default:
                 break
     return best
 
 
-def _steady_share(held: HeldOut, scaled_error: Real) -> float:
-    member, counts = np.unique(held.place, return_inverse=True, return_counts=True)[1:]
-    repeated = counts[member] > 1
-    if repeated.sum() < 20:
+def _steady_share(place: Index, scaled_error: Real) -> float:
+    """1 − the variance within a place / the whole variance."""
+    _, member, counts = np.unique(place, return_inverse=True, return_counts=True)
+    scaled_error = scaled_error.clip(-MAX_SCALED_ERROR, MAX_SCALED_ERROR)
+    from_centre = np.linalg.norm(scaled_error - group_means(member, scaled_error)[member], axis=1)
+    within = repeat_squares(from_centre, counts[member])
+    if len(within) < 2 * MIN_REPEATS:  # it is a ratio of two variances
         return Trust().steady_share
-    scaled_error = scaled_error.clip(-2, 2)
-    centres = np.column_stack([held.by_place(column) for column in scaled_error.T])
-    within = ((scaled_error - centres[member]) ** 2).sum(axis=1)[repeated] * (1 + 1 / (counts[member][repeated] - 1))
-    return float(np.clip(1 - within.mean() / ((scaled_error**2).sum(axis=1).mean() + 1e-12), 0.2, 0.95))
+    whole = (scaled_error**2).sum(axis=1).mean() + TINY
+    return float(np.clip(1 - within.mean() / whole, *STEADY_LIMITS))

@@ -1,1 +1,1 @@
-"""Records, the site and errors: the vocabulary of every other package."""
+"""Records, the site, geometry, errors and shared maths: the vocabulary of every other package."""

@@ -1,11 +1,17 @@
 """Where an array's elements are, and how they respond to a plane wave."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 
-from fpstream.model.numeric import Complex, Real
+from fpstream.model.compiling import jitable
+from fpstream.model.numeric import Complex, Number, Real
 from fpstream.model.site import Array
+
+FLAT = 0.02  # an array this thin along an axis, beside its longest, has no extent there
+MIN_COSINE = 0.3  # a line array's errors stop growing this close to end-fire, where the angle has nowhere left to go
+_LEFT = np.array([1e-3, 1.0, 1e-6])  # +y, leaning a little so that no axis is square to it
 
 
 @cache
@@ -32,9 +38,8 @@ def principal_axes(array: Array) -> Real:
     """(D, 3) unit vectors that span the array: one for a line, two for a plane, three for a solid."""
     elements = element_positions(array)
     spread, columns = np.linalg.eigh((elements.T @ elements).round(6))  # rounding keeps a square's axes on its sides
-    axes = columns.T[spread > 4e-4 * spread[-1]]
-    leaning = axes @ np.array([1e-3, 1.0, 1e-6])  # towards +y, so that a line's angle grows to its left
-    signed: Real = axes * np.where(leaning < 0, -1.0, 1.0)[:, None]
+    axes = columns.T[spread > FLAT**2 * spread[-1]]
+    signed: Real = axes * np.where(axes @ _LEFT < 0, -1.0, 1.0)[:, None]  # a line's angle grows to its left
     return signed
 
 
@@ -43,7 +48,20 @@ def line_axis(array: Array | None) -> Real | None:
     return principal_axes(array)[0] if array and len(principal_axes(array)) == 1 else None
 
 
+@jitable
+def end_fire_stretch(angle_deg: Number) -> Number:
+    """1 / cos θ: a line array measures sin θ, so its errors in θ grow by this factor away from broadside."""
+    return 1 / np.maximum(np.cos(np.radians(angle_deg)), MIN_COSINE)
+
+
+@jitable
+def response(position: Any, towards_device: Any) -> Any:
+    """exp(+j 2π p·u) of an element at p to a plane wave from u, both indexed by axis first. Nearer elements lead."""
+    lead = position[0] * towards_device[0] + position[1] * towards_device[1] + position[2] * towards_device[2]
+    return np.cos(2 * np.pi * lead) + 1j * np.sin(2 * np.pi * lead)
+
+
 def steering_vectors(elements: Real, towards_device: Real) -> Complex:
-    """Plane-wave responses (G, M) of M elements to G directions. Nearer elements lead in phase."""
-    responses: Complex = np.exp(2j * np.pi * (towards_device @ elements.T))
+    """The responses (..., M) of elements (M, 3) to directions (..., 3)."""
+    responses: Complex = response(elements.T, np.moveaxis(towards_device, -1, 0)[..., None])
     return responses

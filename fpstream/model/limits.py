@@ -1,7 +1,6 @@
 """Fixed limits on input, each well above real use."""
 
 ID_PATTERN = r"[A-Za-z0-9_:-]{1,64}"  # safe as an MQTT topic level and as a NATS subject token
-RSSI_MIN_DBM, RSSI_MAX_DBM = -150.0, 0.0
 MAX_ANGLE_DEG = 360.0  # admits both the ±180 and the 0..360 convention
 MAX_COORDINATE_M = 1e8  # admits projected map coordinates
 MAX_FLOOR = 200
@@ -11,5 +10,5 @@ MAX_SNAPSHOTS = 4096
 MAX_BATCH_DEVICES = 10_000
 MAX_APS = 10_000
 MAX_MARK_S = 300.0
-MAX_LATTICE_NODES = 2_000_000  # over all floors; a larger site gets larger cells
+MAX_GRID_NODES = 2_000_000  # over all floors; a larger site gets larger cells
 MAX_MAP_CELLS = 20_000_000  # over all APs, 16 to 90 bytes each; a larger map gets larger cells

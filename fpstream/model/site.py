@@ -1,6 +1,7 @@
 """The site as its operator describes it."""
 
 import math
+from collections.abc import Sized
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -14,6 +15,7 @@ Floor = Annotated[int, Meta(ge=-limits.MAX_FLOOR, le=limits.MAX_FLOOR)]
 Count = Annotated[int, Meta(ge=2, le=limits.MAX_ELEMENTS)]
 Wavelengths = Annotated[float, Meta(ge=0.01, le=limits.MAX_APERTURE_WAVELENGTHS)]
 Offset = Annotated[float, Meta(ge=-limits.MAX_APERTURE_WAVELENGTHS, le=limits.MAX_APERTURE_WAVELENGTHS)]
+Seconds = Annotated[float, Meta(ge=0, le=86400)]
 Bounds = tuple[float, float, float, float]
 
 
@@ -93,6 +95,11 @@ class Site(Struct, frozen=True):
     @property
     def ap_ids(self) -> list[str]:
         return [ap.id for ap in self.aps]
+
+    def can_use(self, ap: int, snapshots: Sized) -> bool:
+        """Whether stored snapshots (elements, n) still fit the config."""
+        array = self.aps[ap].array if ap < len(self.aps) else None
+        return array is not None and array.size == len(snapshots)
 
     def admits(self, x: float, y: float, margin_m: float = 1.0) -> bool:
         """Whether a survey place is credible: inside the bounds, give or take a wall."""

@@ -1,5 +1,6 @@
 """Predicted accuracy from the Cramér-Rao bound, for a site that exists only as a config."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,17 +8,17 @@ import numpy as np
 from msgspec.structs import replace
 
 from fpstream.estimators.error_bound import bound_m, fisher_of
+from fpstream.kinds import AOA, KINDS, RSSI
+from fpstream.kinds.paths import planes
 from fpstream.model.errors import ConfigError
 from fpstream.model.geometry import Pose
 from fpstream.model.numeric import Real
-from fpstream.model.site import AccessPoint, Site
-from fpstream.radiomap.bearing import Bearing
-from fpstream.radiomap.grid import Lattice, Window
-from fpstream.radiomap.map import planes
-from fpstream.radiomap.pathloss import PathLoss
+from fpstream.model.site import AccessPoint, Bounds, Site
+from fpstream.radiomap.grid import MIN_SIDE, Grid, Window
 
-CELLS = 10_000
-CANDIDATES = 13  # along each side
+CELLS = 10_000  # as fine as the picture
+CANDIDATES = 13  # places for one more AP along each side: the corners, the middle, thirds and quarters
+SHARE_DIGITS = 3  # shares closer than this tie, and the mean bound decides
 
 
 @dataclass(frozen=True)
@@ -34,74 +35,94 @@ class Assumptions:
     """How far an AP hears."""
 
 
-class Option(NamedTuple):
-    ap: AccessPoint
+class Accuracy(NamedTuple):
     share: float  # of the area under the target
     bound_m: Real  # (nx, ny)
 
 
-class Plan(NamedTuple):
-    lattice: Lattice
+class Option(NamedTuple):
+    """The site with one AP less, or one more."""
+
+    ap: AccessPoint
+    accuracy: Accuracy
+
+
+class Forecast(NamedTuple):
+    grid: Grid
     aps: list[AccessPoint]
-    share: float
-    bound_m: Real
+    accuracy: Accuracy
     worst_loss: Option  # the AP that is missed most
     best_addition: Option
 
 
-def plan(site: Site, floor: int, assumed: Assumptions) -> Plan:
+class _Share(NamedTuple):
+    """One AP's share of the Fisher matrix, over the cells within its range."""
+
+    window: Window
+    fisher: Real
+
+
+def forecast(site: Site, floor: int, assumed: Assumptions) -> Forecast:
     """Walls are not modelled: every AP within range sees the device, a line array only in front of it."""
     aps = [ap for ap in site.aps if ap.position and ap.floor == floor]
     if not site.bounds or not aps:
         raise ConfigError(f"a plan needs [site] bounds, and APs with a position on floor {floor}. Add them.")
-    low, size = np.array(site.bounds[:2]), np.subtract(site.bounds[2:], site.bounds[:2])
-    cell_m = float(np.sqrt(size.prod() / CELLS))
-    nx, ny = np.maximum(np.round(size / cell_m), 2).astype(int).tolist()
-    lattice = Lattice(*site.bounds[:2], cell_m, nx, ny, (floor,))
-    shares = [information(ap, site, lattice, assumed) for ap in aps]
-    total = np.zeros((lattice.nx, lattice.ny, 3))
-    for window, share in shares:
-        total[window.slices[1:]] += share
+    grid = _grid_over(site.bounds, floor)
+    shares = {ap: _share_of(ap, site, grid, assumed) for ap in aps}
+    total = np.zeros((3, grid.nx, grid.ny))
+    for share in shares.values():
+        total[:, *share.window.slices] += share.fisher
 
-    def changed(ap: AccessPoint, window: Window, change: Real) -> Option:
+    def accuracy(fisher: Real) -> Accuracy:
+        bound = bound_m(fisher, grid.diagonal_m)
+        return Accuracy(float((bound < assumed.target_m).mean()), bound)
+
+    def option(ap: AccessPoint, share: _Share, sign: int) -> Option:
         fisher = total.copy()
-        fisher[window.slices[1:]] += change
-        bound = bound_m(fisher, lattice.diagonal_m)
-        return Option(ap, float((bound < assumed.target_m).mean()), bound)
+        fisher[:, *share.window.slices] += sign * share.fisher
+        return Option(ap, accuracy(fisher))
 
     def merit(option: Option) -> tuple[float, float]:
-        return round(option.share, 3), -float(option.bound_m.mean())
+        return round(option.accuracy.share, SHARE_DIGITS), -float(option.accuracy.bound_m.mean())
 
-    # One more AP like the commonest: a line array on a wall, facing inward; any other anywhere on the ceiling.
+    losses = (option(ap, share, -1) for ap, share in shares.items())
+    additions = (option(ap, _share_of(ap, site, grid, assumed), +1) for ap in _candidates(aps, site.bounds))
+    return Forecast(grid, aps, accuracy(total), min(losses, key=merit), max(additions, key=merit))
+
+
+def _grid_over(bounds: Bounds, floor: int) -> Grid:
+    x_min, y_min, x_max, y_max = bounds
+    size_m = np.array([x_max - x_min, y_max - y_min])
+    cell_m = float(np.sqrt(size_m.prod() / CELLS))
+    nx, ny = np.maximum(np.round(size_m / cell_m), MIN_SIDE).astype(int).tolist()
+    return Grid(x_min, y_min, cell_m, nx, ny, (floor,))
+
+
+def _candidates(aps: list[AccessPoint], bounds: Bounds) -> Iterator[AccessPoint]:
+    """One more AP like the commonest: a line array on a wall, facing inward; any other anywhere on the ceiling."""
     arrays = [ap.array for ap in aps]
     like = aps[arrays.index(max(arrays, key=arrays.count))]
-    pose, additions = Pose.of(like, 0), []
+    pose, last = Pose.of(like, device_height_m=0), CANDIDATES - 1
+    low, high = np.reshape(bounds, (2, 2))
     for i, j in np.ndindex(CANDIDATES, CANDIDATES):
-        inward = complex((i == 0) - (i == CANDIDATES - 1), (j == 0) - (j == CANDIDATES - 1))
-        if inward or pose.axis is None:
-            x, y = (low + size * (i, j) / (CANDIDATES - 1)).round(1).tolist()
-            heading = like.heading_deg if pose.axis is None else float(np.angle(inward, deg=True))
-            additions.append(replace(like, id="new", position=(x, y, pose.height_m), heading_deg=heading))
-    worst = min((changed(ap, window, -share) for ap, (window, share) in zip(aps, shares, strict=True)), key=merit)
-    best = max((changed(ap, *information(ap, site, lattice, assumed)) for ap in additions), key=merit)
-    return Plan(lattice, aps, *changed(like, lattice.whole(0), np.zeros(3))[1:], worst, best)
+        inward = complex((i == 0) - (i == last), (j == 0) - (j == last))
+        if inward or not pose.is_line:
+            x, y = (low + (high - low) * (i, j) / last).round(1).tolist()
+            heading_deg = float(np.angle(inward, deg=True)) if pose.is_line else like.heading_deg
+            yield replace(like, id="new", position=(x, y, pose.height_m), heading_deg=heading_deg)
 
 
-def information(ap: AccessPoint, site: Site, lattice: Lattice, assumed: Assumptions) -> tuple[Window, Real]:
-    """One AP's share of the Fisher matrix, over the cells within its range."""
+def _share_of(ap: AccessPoint, site: Site, grid: Grid, assumed: Assumptions) -> _Share:
     pose = Pose.of(ap, site.device_height_m)
     centre = np.array([pose.x, pose.y])
-    window = lattice.window(0, centre - assumed.range_m, centre + assumed.range_m)
-    nodes = lattice.nodes(window)
-    rssi = PathLoss(pose.x, pose.y, pose.height_m, 0).rssi_dbm(nodes, 0)
-    fields = [planes(rssi, np.full_like(rssi, assumed.rssi_db**2), lattice.cell_m)]
-    heard = np.linalg.norm(nodes - centre, axis=-1) <= assumed.range_m
-    if ap.array or ap.heading_deg is not None:
-        for kind in (0, 1) if ap.array and pose.axis is None else (0,):
-            angle = (bearing := Bearing(pose, kind)).angle_deg(nodes)
-            # A ceiling array resolves elevation less and less toward the horizon.
-            stretch = 1 / np.maximum(np.abs(np.sin(np.radians(angle))), 0.05) if kind else bearing.stretch(angle)
-            fields.append(planes(angle, (assumed.angle_deg * stretch) ** 2, lattice.cell_m, circular=True))
-        if pose.axis is not None:
-            heard &= np.abs(pose._replace(axis=None).angles_deg(nodes)[0]) <= 90
-    return window, np.sum([fisher_of(np.stack(field, axis=-1)) for field in fields], axis=0) * heard[..., None]
+    window = grid.window(centre - assumed.range_m, centre + assumed.range_m)
+    xy = grid.nodes(window)
+    is_heard = np.linalg.norm(xy - centre, axis=-1) <= assumed.range_m
+    if pose.is_line:
+        is_heard &= np.abs(pose._replace(axis=None).angles(xy).aoa_deg) <= 90
+    spreads = {RSSI: assumed.rssi_db, AOA: assumed.angle_deg}
+    fisher = np.zeros((3, *window.shape))
+    for kind in KINDS:
+        if kind.lead in spreads and (predicted := kind.predict(ap, pose, xy, spreads[kind.lead])):
+            fisher += fisher_of(planes(predicted.mean, predicted.spread**2, grid.cell_m, kind.period)[..., None])
+    return _Share(window, fisher * is_heard)

@@ -1,6 +1,5 @@
 """Drives the pipeline from messages with recorded times, as the daemon does from live ones."""
 
-import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -8,16 +7,18 @@ from fpstream.config.schema import Config
 from fpstream.mapping.assemble import assemble
 from fpstream.mapping.build import build_map
 from fpstream.model.errors import BadMessageError, MapError
-from fpstream.model.records import Batch, Event, Fix, Survey
+from fpstream.model.fixes import Event, Fix
+from fpstream.model.observations import Batch, Survey
 from fpstream.pipeline.step import Pipeline
+from fpstream.radiomap.file import decode_map
 from fpstream.radiomap.map import RadioMap
 from fpstream.storage import maps
 from fpstream.storage.database import FILE, Database
-from fpstream.tables.scans import read_table
+from fpstream.tables.site import read_survey
 from fpstream.wire.readings import ReadingDecoder
 
 TURN_S = 0.005  # messages this close together are taken in at once, as if they had been waiting
-TURN_MESSAGES = 1000
+TURN_MESSAGES = 1000  # bounds the memory of one step
 
 
 def choose_map(config: Config, version: int | None, survey: Path | None) -> tuple[RadioMap, int]:
@@ -26,21 +27,22 @@ def choose_map(config: Config, version: int | None, survey: Path | None) -> tupl
     if survey:
         if version is not None:
             raise MapError("give --map or --survey, not both.")
-        return build_map(site, read_table(survey).indexed_by(site.ap_ids)[0].survey), 1
+        return build_map(site, read_survey(survey, site)), 1
     if version or (version is None and (folder / FILE).exists() and any(folder.glob("maps/*.npz"))):
         with Database(folder, create=False) as database:
             version = maps.find(database, version).version
         if data := maps.read(folder, version):
-            return RadioMap.from_bytes(data), version
-    return assemble(site, Survey.empty())[0], 0
+            return decode_map(data), version
+    radio_map, _ = assemble(site, Survey.empty())
+    return radio_map, 0
 
 
 class Replayer:
     def __init__(self, config: Config, radio_map: RadioMap, version: int) -> None:
-        self.bad, self.first_bad, self.samples = 0, "", radio_map.header.samples
-        self.pipeline, self._decode = Pipeline(config, self._on_bad), ReadingDecoder(config, self._on_bad, worker=None)
+        self.bad, self.first_bad = 0, ""
+        self.pipeline = Pipeline(config.pipeline, self._on_bad)
         self.pipeline.use(self.pipeline.prepare(radio_map), version)
-        self._tick_s = -math.inf
+        self._decode = ReadingDecoder(config, self._on_bad, worker=None)
 
     def run(self, messages: Iterable[tuple[float, str, bytes]]) -> Iterator[Fix | Event]:
         """May be called again with later messages."""
@@ -52,19 +54,20 @@ class Replayer:
             if batch := self._decode(topic, payload, time_s):
                 batches.append(batch)
         if batches:
-            yield from self._turn(batches, batches[-1].received_s + self.pipeline.grouper.window_s)
+            yield from self._turn(batches, batches[-1].received_s + self.pipeline.settings.grouping.window_s)
 
     def _turn(self, batches: list[Batch], next_s: float) -> Iterator[Fix | Event]:
-        """Take in the batches, and let time pass until `next_s`."""
-        pipeline, now_s = self.pipeline, batches[-1].received_s
-        pipeline.receive(batches)
-        for at_s in (now_s, next_s):
-            fixes, events = pipeline.due(at_s)
-            yield from fixes
-            yield from events
-        if next_s >= self._tick_s:
-            self._tick_s = next_s + 1
-            yield from pipeline.tick(next_s)
+        """Take in the batches, and let time pass until `next_s`. Their groups close before any device is lost."""
+        now_s = batches[-1].received_s
+        yield from self._step(batches, now_s)
+        if (closed_s := now_s + self.pipeline.settings.grouping.window_s) < next_s:
+            yield from self._step([], closed_s)
+        yield from self._step([], next_s)
+
+    def _step(self, batches: list[Batch], now_s: float) -> list[Fix | Event]:
+        results = self.pipeline.step(batches, now_s)
+        return [*results.lost, *results.fixes, *results.crossings]
 
     def _on_bad(self, _ap: int | None, error: BadMessageError) -> None:
-        self.bad, self.first_bad = self.bad + 1, self.first_bad or str(error)
+        self.bad += 1
+        self.first_bad = self.first_bad or str(error)

@@ -1,18 +1,23 @@
 """How close fixes came to the truth."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from msgspec import Struct
 
-from fpstream.config.schema import Config
-from fpstream.estimators import uncertainty
 from fpstream.mapping.build import build_map
 from fpstream.model.errors import TableError
+from fpstream.model.fixes import Fix
+from fpstream.model.matrix import CHI2_95, Symmetric, determinant, is_inside_95
 from fpstream.model.numeric import Real
+from fpstream.model.observations import Survey
 from fpstream.model.places import FOLDS, Places
-from fpstream.model.records import Method, Survey
-from fpstream.offline.locator import COLUMNS, Located, Locator
+from fpstream.model.site import Site
+from fpstream.offline.locator import Locator
+from fpstream.offline.rows import Advance, locate_rows
+from fpstream.pipeline.settings import Settings
+
+Fixes = Sequence[Fix | None]  # one for each row
 
 
 class Score(Struct):
@@ -33,27 +38,41 @@ class Score(Struct):
     mean_area_m2: float | None = None  # of the 95% ellipse
 
 
-def errors_m(located: Located, truth: Survey) -> Real:
-    return np.hypot(located["x"] - truth.xy[:, 0], located["y"] - truth.xy[:, 1])
+def errors_m(fixes: Fixes, truth: Survey) -> Real:
+    """NaN where there is no fix."""
+    xy = np.reshape([(fix.x, fix.y) if fix else (np.nan, np.nan) for fix in fixes], (-1, 2))
+    errors: Real = np.linalg.norm(xy - truth.xy, axis=1)
+    return errors
 
 
-def score(method: str, located: Located, truth: Survey, *, floors: bool = True) -> Score:
-    found = ~np.isnan(located["x"])
-    if not found.any():
+def score(method: str, fixes: Fixes, truth: Survey, *, floors: bool = True) -> Score:
+    if not (found := [fix for fix in fixes if fix]):
         return Score(method, len(truth), 0.0)
-    fixes, error = Located(located.values[found]), errors_m(located, truth)[found]
-    cov = np.column_stack([fixes["cov_xx"], fixes["cov_xy"], fixes["cov_yy"]])
-    inside = uncertainty.mahalanobis2(fixes.values[:, :2] - truth.xy[found], cov) <= uncertainty.CHI2_95
-    area = np.pi * uncertainty.CHI2_95 * np.sqrt(cov[:, 0] * cov[:, 2] - cov[:, 1] ** 2)
-    hits = (fixes["floor"] == truth.floor[found]).mean() if floors else None
-    figures = [found.mean(), error.mean(), *np.percentile(error, [50, 75, 95]), np.sqrt((error**2).mean()), hits]
-    figures += [inside.mean(), (error <= fixes["r95_m"]).mean(), fixes["r95_m"].mean(), area.mean()]
-    return Score(method, len(truth), *(None if figure is None else round(float(figure), 4) for figure in figures))  # type: ignore[arg-type]
+    is_fixed = np.array([fix is not None for fix in fixes])
+    error = np.array([(fix.x, fix.y) for fix in found]) - truth.xy[is_fixed]
+    error_m = np.linalg.norm(error, axis=1)
+    matrices = np.array([fix.cov for fix in found])
+    cov = Symmetric(matrices[:, 0, 0], matrices[:, 0, 1], matrices[:, 1, 1])
+    r95_m = np.array([fix.r95_m for fix in found])
+    is_on_floor = np.array([fix.floor for fix in found]) == truth.floor[is_fixed]
+    return Score(
+        method=method,
+        rows=len(truth),
+        fixed=_figure(is_fixed.mean()),
+        mean_m=_figure(error_m.mean()),
+        median_m=_figure(np.percentile(error_m, 50)),
+        p75_m=_figure(np.percentile(error_m, 75)),
+        p95_m=_figure(np.percentile(error_m, 95)),
+        rmse_m=_figure(np.sqrt((error_m**2).mean())),
+        floor_hit_rate=_figure(is_on_floor.mean()) if floors else None,
+        coverage=_figure(is_inside_95(error, cov).mean()),
+        r95_coverage=_figure((error_m <= r95_m).mean()),
+        mean_r95_m=_figure(r95_m.mean()),
+        mean_area_m2=_figure(np.pi * CHI2_95 * np.sqrt(determinant(cov)).mean()),
+    )
 
 
-def cross_validate(
-    config: Config, survey: Survey, methods: Sequence[Method], advance: Callable[[int], None] = lambda rows: None
-) -> dict[Method, Located]:
+def cross_validate(site: Site, survey: Survey, methods: Sequence[str], advance: Advance) -> dict[str, Fixes]:
     """Each sample, located by a map that was built and calibrated without its whole place."""
     places = Places.of(survey.xy, survey.floor)
     fold = places.fold[places.of_sample]
@@ -61,10 +80,15 @@ def cross_validate(
         raise TableError(
             f"cross-validation needs samples at {FOLDS} places or more, a metre apart. Survey more places."
         )
-    results = {method: Located(np.full((len(survey), len(COLUMNS)), np.nan)) for method in methods}
+    by_row: dict[str, dict[int, Fix | None]] = {method: {} for method in methods}
     for number in range(FOLDS):
         held = np.flatnonzero(fold == number)
-        locator = Locator(config, build_map(config.site, survey.take(np.flatnonzero(fold != number))))
-        for method, located in results.items():
-            located.values[held] = locator.using(method).locate_rows(survey.scans.take(held), advance=advance).values
-    return results
+        locator = Locator(Settings(site), build_map(site, survey.take(np.flatnonzero(fold != number))))
+        for method in methods:
+            fixes = locate_rows(locator.using(method).new_pipeline(), survey.scans.take(held), advance=advance)
+            by_row[method].update(zip(held.tolist(), fixes, strict=True))
+    return {method: [fixes[row] for row in range(len(survey))] for method, fixes in by_row.items()}
+
+
+def _figure(value: float | np.floating) -> float:
+    return round(float(value), 4)

@@ -1,23 +1,30 @@
 """The devices that are known now, within a fixed limit."""
 
 from collections import OrderedDict
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 
-CONFIRMED_AFTER = 3  # fixes
+from msgspec import Struct
+
+from fpstream.model.fixes import Fix
+from fpstream.tracking.tracker import SavedTrack
+
+CONFIRMED_AFTER = 3  # fixes; an id that is seen once or twice is mostly a passing phone's random address
 
 
-@dataclass(slots=True, eq=False)
-class Device:
-    """What the stages remember of one device."""
+class Device(Struct, gc=False):
+    """All that the stages after grouping remember of one device. It is plain data, which msgspec can encode."""
 
     id: str
     seen_s: float
+    track: SavedTrack
     fixes: int = 0
-    forgotten: bool = False
-    slot: int = 0  # its row in the tracker; 0 for none
     zones: tuple[str, ...] = ()
-    crossing: dict[str, int] = field(default_factory=dict)  # zone -> fixes in a row on its other side
-    sent: tuple[float, float, float, int, tuple[str, ...]] | None = None  # t, x, y, floor and zones last published
+    crossing: dict[str, int] = {}  # zone -> fixes in a row on its other side
+    last_sent: Fix | None = None  # where output is thinned
+
+    @property
+    def is_confirmed(self) -> bool:
+        return self.fixes >= CONFIRMED_AFTER
 
 
 class Devices:
@@ -26,32 +33,40 @@ class Devices:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.evicted = 0
-        self._new: OrderedDict[str, Device] = OrderedDict()
+        self._new: OrderedDict[str, Device] = OrderedDict()  # least recently seen first
         self._confirmed: OrderedDict[str, Device] = OrderedDict()
-        self._forgotten: list[Device] = []
+        self._forgotten: list[Device] = []  # confirmed ones, whose loss is still to be told
 
     def __len__(self) -> int:
         return len(self._new) + len(self._confirmed)
 
+    def __iter__(self) -> Iterator[Device]:
+        yield from self._new.values()
+        yield from self._confirmed.values()
+
     def seen(self, device_id: str, now_s: float) -> Device:
         table = self._confirmed if device_id in self._confirmed else self._new
-        if device := table.get(device_id):
-            device.seen_s = now_s
-            table.move_to_end(device_id)
-            return device
+        if not (device := table.get(device_id)):
+            return self.add(Device(device_id, now_s, SavedTrack.new(device_id)))
+        device.seen_s = max(device.seen_s, now_s)
+        table.move_to_end(device_id)
+        return device
+
+    def add(self, device: Device) -> Device:
+        """One that is not known yet."""
         while len(self) >= self.limit:
             self.evicted += 1
             self._forget(self._new or self._confirmed)
-        device = table[device_id] = Device(device_id, now_s)
+        (self._confirmed if device.is_confirmed else self._new)[device.id] = device
         return device
 
     def count_fix(self, device: Device) -> None:
         device.fixes += 1
-        if device.fixes == CONFIRMED_AFTER and not device.forgotten:
+        if device.fixes == CONFIRMED_AFTER and self._new.get(device.id) is device:  # else it has just been evicted
             self._confirmed[device.id] = self._new.pop(device.id)
 
     def expire(self, before_s: float) -> list[Device]:
-        """Forget the devices last seen before that time. Returns them, and those evicted since the last call."""
+        """Forget those last seen before that time. Returns the confirmed ones, with any evicted since the last call."""
         for table in (self._new, self._confirmed):
             while table and next(iter(table.values())).seen_s < before_s:
                 self._forget(table)
@@ -59,6 +74,6 @@ class Devices:
         return gone
 
     def _forget(self, table: OrderedDict[str, Device]) -> None:
-        device = table.popitem(last=False)[1]
-        device.forgotten = True
-        self._forgotten.append(device)
+        _, device = table.popitem(last=False)
+        if device.is_confirmed:
+            self._forgotten.append(device)

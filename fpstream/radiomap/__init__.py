@@ -1,1 +1,1 @@
-"""The radio map, and its completion from a survey."""
+"""The radio map itself: its grid, its cells, its header and its file."""

@@ -5,6 +5,7 @@ import contextlib
 import time
 import zlib
 from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -12,19 +13,26 @@ import msgspec
 from fpstream.config.schema import Config
 from fpstream.pipeline.step import Pipeline
 from fpstream.service import systemd
+from fpstream.service.live_map import serve
 from fpstream.service.logs import BadMessages, log
-from fpstream.service.mqtt.link import Link, Login
-from fpstream.service.outputs.publisher import Output
+from fpstream.service.mqtt.link import Link
+from fpstream.service.mqtt.login import Login
+from fpstream.service.outputs.publisher import Publisher
 from fpstream.service.positioning import Positioning
-from fpstream.service.survey.desk import Store, SurveyDesk
-from fpstream.service.survey.map_keeper import MapKeeper, serve
+from fpstream.service.survey.desk import SurveyDesk
+from fpstream.service.survey.map_keeper import MapKeeper
 from fpstream.service.survey.marks import Marks
-from fpstream.service.workers.roles import Follower, Owner
+from fpstream.service.survey.store import Store
+from fpstream.service.workers.follower import Follower
+from fpstream.service.workers.owner import Owner
 from fpstream.storage.database import Database
 from fpstream.wire.readings import ReadingDecoder
 from fpstream.wire.status import OFFLINE, Status, status_topic
 
-STATUS_GAP_S = 0.21
+STATUS_GAP_S = 0.21  # under five a second, as the protocol promises
+STATUS_POLL_S = 1.0  # findings change with no signal
+
+Task = Callable[[], Coroutine[None, None, None]]
 Route = Callable[[str, bytes], object]
 
 
@@ -32,9 +40,10 @@ class Daemon:
     """Readings have a connection of their own, so that shedding them can never cost survey data."""
 
     def __init__(self, config: Config, worker: int) -> None:
-        self.worker, prefix, login = worker, config.mqtt.prefix, Login.of(config.mqtt)
+        self.config, self.worker = config, worker
+        prefix, login = config.mqtt.prefix, Login.of(config.mqtt)
         self.bad = BadMessages(config.site.ap_ids)
-        self.pipeline = Pipeline(config, self.bad)
+        self.pipeline = Pipeline(config.pipeline, self.bad)
         decoder = ReadingDecoder(config, self.bad, worker)
         self.positioning = Positioning(self.pipeline, decoder)
         # Fixed client ids make the broker end a dead connection, and publish its will, before the new one speaks.
@@ -48,24 +57,18 @@ class Daemon:
         self.positioning.links = [self.readings, self.control]
         self._status_topic = status_topic(config, worker)
         self.control.will = self._status_topic, OFFLINE
-        self.output, self.marks = (
-            Output(config, self.control, self._status_topic),
-            Marks(config, self.pipeline.liveness),
-        )
+        self.output = Publisher(config, self.control, self._status_topic)
+        self.marks = Marks(config, self.pipeline.intake.liveness)
         self.positioning.on_batches.append(self.marks.observe)
         self.positioning.on_results.append(self.output)
         self.store: Store | None = None
         self.desk: SurveyDesk | None = None
         self.keeper: MapKeeper | None = None
-        self._peer: Owner | Follower | None = None
+        self._role: Owner | Follower | None = None
         self.changed, self.online = asyncio.Event(), asyncio.Event()
         self.readings.on_change = self.control.on_change = self.changed.set
         if trackers := self.output.trackers:
             self.route(trackers.birth_topic, lambda topic, payload: self.output.announce())
-
-    @property
-    def config(self) -> Config:
-        return self.pipeline.config
 
     @property
     def connected(self) -> bool:
@@ -76,14 +79,17 @@ class Daemon:
         self._routes[topic.removesuffix("/+")] = handler
 
     def reconfigure(self, config: Config) -> None:
-        self.pipeline.configure(config)
+        self.config = config
+        self.pipeline.configure(config.pipeline)
         self.output.settings = config.output
+        if self.keeper:
+            self.keeper.config = config
 
     def status(self) -> Status:
         pipeline, keeper = self.pipeline, self.keeper
         status = Status("online", pipeline.version, ap_problems=pipeline.findings(time.monotonic()))
-        if pipeline.matcher:
-            header = pipeline.matcher.map.header
+        if pipeline.map:
+            header = pipeline.map.header
             status.samples = status.map_samples = header.samples
             status.held_out_error_m, status.next_places = header.quality.mean_m, header.quality.next_places
             status.suspect_sessions = header.quality.suspect_sessions
@@ -91,35 +97,37 @@ class Daemon:
             status.samples, status.map_error, status.store_error = keeper.counts.samples, keeper.error, self.desk.error
         return status
 
-    async def open(self, stack: contextlib.AsyncExitStack) -> list[Callable[[], Coroutine[None, None, None]]]:
+    async def open(self, stack: contextlib.AsyncExitStack) -> list[Task]:
         """Take hold of all that can fail, and load the stored map. Returns the tasks to run."""
-        config, prefix = self.config, self.config.mqtt.prefix
-        tasks = [self.positioning.run, self.readings.run, self.control.run, self._keep_status]
-        if config.workers:
-            self._peer = (Follower if self.worker else Owner)(self.pipeline, self.control, self.marks, self.bad)
-            tasks.append(self._peer.run)
-            for topic, handler in self._peer.routes.items():
-                self.route(f"{prefix}/{topic}", handler)
-        if isinstance(self._peer, Follower):
-            self._peer.on_change = self.changed.set
+        tasks: list[Task] = [self.positioning.run, self.readings.run, self.control.run, self._keep_status]
+        if self.worker:
+            self._role = Follower(self.config, self.pipeline, self.control, self.marks, self.bad)
+            self._role.on_change = self.changed.set
             await serve(self.pipeline, 0, None)
         else:
-            self.store = Store(await asyncio.to_thread(Database, Path(config.storage.dir)))
-            stack.callback(self.store.close)
-            self.keeper = keeper = MapKeeper(self.pipeline, self.store)
-            send = lambda payload: self.control.publish(f"{prefix}/survey/ack", payload, 1)  # noqa: E731
-            self.desk = desk = SurveyDesk(config, self.store, self.marks, self.bad, send)
-            desk.on_stored, keeper.on_change = keeper.poke, self.changed.set
-            keeper.on_map = self._peer.offer if self._peer else keeper.on_map
-            self.route(f"{prefix}/survey/sample", lambda topic, payload: desk.receive_sample(payload))
-            self.route(f"{prefix}/survey/mark", lambda topic, payload: desk.receive_mark(payload))
-            await keeper.start()
-            tasks += [desk.run, keeper.run]
-        if config.http.listen:
-            from fpstream.service.web.server import listen  # noqa: PLC0415 - aiohttp takes 0.2 s and 15 MB
-
-            await stack.enter_async_context(listen(self))
+            self._role = owner = Owner(self.config, self.control, self.marks, self.bad) if self.config.workers else None
+            tasks += await self._open_survey(stack, owner)
+        if self._role:
+            tasks.append(self._role.run)
+            for topic, handler in self._role.routes.items():
+                self.route(f"{self.config.mqtt.prefix}/{topic}", handler)
         return tasks
+
+    async def _open_survey(self, stack: contextlib.AsyncExitStack, owner: Owner | None) -> list[Task]:
+        config, prefix = self.config, self.config.mqtt.prefix
+        self.store = Store(await asyncio.to_thread(Database, Path(config.storage.dir)))
+        stack.callback(self.store.close)
+        self.keeper = keeper = MapKeeper(config, self.pipeline, self.store)
+        keeper.on_change = self.changed.set
+        if owner:
+            keeper.on_map = owner.offer
+        acknowledge = partial(self.control.publish, f"{prefix}/survey/ack", qos=1)
+        self.desk = desk = SurveyDesk(config, self.store, self.marks, self.bad, acknowledge)
+        desk.on_stored = keeper.poke
+        self.route(f"{prefix}/survey/sample", lambda topic, payload: desk.receive_sample(payload))
+        self.route(f"{prefix}/survey/mark", lambda topic, payload: desk.receive_mark(payload))
+        await keeper.start()
+        return [desk.run, keeper.run]
 
     def farewell(self) -> Awaitable[bool]:
         if self.desk:
@@ -145,8 +153,8 @@ class Daemon:
                 if connection != self.control.connections:
                     sent, connection = b"", self.control.connections
                     self.output.announce()
-                    if self._peer:
-                        self._peer.on_connect()
+                    if self._role:
+                        self._role.on_connect()
                 payload = msgspec.json.encode(status)
                 if payload != sent and self.control.publish(self._status_topic, payload, 1, retain=True) is not None:
                     sent = payload
@@ -157,5 +165,5 @@ class Daemon:
                 systemd.notify(f"STATUS={(said := line)}")
             await asyncio.sleep(STATUS_GAP_S)
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(1.0):
+                async with asyncio.timeout(STATUS_POLL_S):
                     await self.changed.wait()

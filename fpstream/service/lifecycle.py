@@ -16,10 +16,11 @@ from fpstream.service import systemd
 from fpstream.service.daemon import Daemon
 from fpstream.service.logs import Sparing, log
 from fpstream.service.mqtt.broker import EmbeddedBroker
-from fpstream.service.mqtt.link import Login
+from fpstream.service.mqtt.login import Login
 from fpstream.service.warmup import warm_up
+from fpstream.storage.config_file import load_config
 from fpstream.storage.database import sole_daemon
-from fpstream.storage.files import load_config, token_of
+from fpstream.storage.secrets import token_of
 
 READY_WAIT_S = 2.0  # a broker that is down must not hold up systemd's start job
 SOFT = ("zones", "map", "matching", "tracking", "output")  # these change in place, and tracks go on
@@ -81,6 +82,10 @@ class Process:
             self._secrets = _secrets_of(config)
             daemon = Daemon(config, self._worker)
             work = await daemon.open(stack)
+            if config.http.listen:
+                from fpstream.service.web.server import listen  # noqa: PLC0415 - aiohttp takes 0.2 s and 15 MB
+
+                await stack.enter_async_context(listen(daemon))
             if config.mqtt.url:
                 self._broker.stop()
             else:

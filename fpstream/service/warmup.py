@@ -8,9 +8,9 @@ import numpy as np
 
 from fpstream.direction import music
 from fpstream.direction.finder import finder_for
-from fpstream.estimators.matcher import NO_PRIOR, Matcher
+from fpstream.estimators.posterior import Posterior
 from fpstream.mapping.assemble import assemble
-from fpstream.model.records import Scans, Survey
+from fpstream.model.observations import Scans, Survey, Timing
 from fpstream.model.site import AccessPoint, Array, Site
 from fpstream.service import children
 from fpstream.tracking.tracker import Tracker
@@ -19,13 +19,12 @@ from fpstream.tracking.tracker import Tracker
 def warm_up(arrays: set[Array]) -> None:
     """On a first start, a second process compiles MUSIC meanwhile, which halves the wait."""
     with contextlib.ExitStack() as stack:
-        if arrays and not any(Path(music.find_paths.stats.cache_path).glob("music.*.nbi")):  # type: ignore[attr-defined]
+        if arrays and not any(Path(music.find_directions.stats.cache_path).glob("music.*.nbi")):  # type: ignore[attr-defined]
             helper = stack.enter_context(subprocess.Popen(children.command(__name__), stdin=subprocess.PIPE))
             stack.callback(helper.wait)
-        radio_map = assemble(Site((AccessPoint("ap", (0.0, 0.0, 0.0)),), (0, 0, 1, 1)), Survey.empty())[0]
-        estimates, tracker, slots = Matcher(radio_map)(Scans.of([])), Tracker(), np.empty(0, np.int64)
-        tracker.advise(slots, np.empty((0, 3)), np.empty(4), NO_PRIOR.copy())
-        tracker.update(slots, np.empty((0, 3)), estimates, 0.0, 0.0)
+        radio_map, _ = assemble(Site((AccessPoint("ap", (0.0, 0.0, 0.0)),), (0, 0, 1, 1)), Survey.empty())
+        tracker = Tracker(radio_map.header, [], Timing.zeros(0))
+        tracker.update(Posterior(radio_map).estimate(Scans.of([]), tracker.hints()))
     for array in arrays:
         _find_nothing(array)
 

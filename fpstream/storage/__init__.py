@@ -1,1 +1,1 @@
-"""The survey and map store, and the files that people read and write."""
+"""The state folder, recordings, and the config with its secrets."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from fpstream.model.errors import StoreError
-from fpstream.storage.files import create_private, write_durably
+from fpstream.storage.private import create_private, write_durably
 
 FILE = "survey.sqlite3"
 APPLICATION_ID = 0x66707374  # "fpst"

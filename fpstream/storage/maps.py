@@ -12,7 +12,7 @@ from fpstream.model.errors import MapError, StoreError
 from fpstream.model.site import Site
 from fpstream.storage import samples
 from fpstream.storage.database import Database
-from fpstream.storage.files import write_durably
+from fpstream.storage.private import write_durably
 
 
 class Version(NamedTuple):
@@ -22,8 +22,8 @@ class Version(NamedTuple):
     revision: int  # of the survey that it answers to
     removals: int
     site: str
-    error_m: float | None  # the mean at held-out places
-    note: str
+    error_m: float | None = None  # the mean at held-out places
+    note: str = ""
 
 
 def site_key(site: Site) -> str:

@@ -8,14 +8,14 @@ import msgspec
 import numpy as np
 
 from fpstream.model.errors import BadMessageError, StoreError
-from fpstream.model.records import Scans, Survey
+from fpstream.model.numeric import Complex
+from fpstream.model.observations import Observation, Scans, Survey
 from fpstream.storage.database import Database
-from fpstream.wire.payloads import Reading, snapshots_of
-from fpstream.wire.readings import values_of
+from fpstream.wire.raw import RawReading, snapshots_of
 from fpstream.wire.survey import DEFAULT_SESSION, Mark, Sample
 
 _encode = msgspec.msgpack.Encoder(order="deterministic").encode
-_decode = msgspec.msgpack.Decoder(dict[str, Reading]).decode
+_decode = msgspec.msgpack.Decoder(dict[str, RawReading]).decode
 
 
 class Counts(NamedTuple):
@@ -29,6 +29,12 @@ class SessionSummary(NamedTuple):
     samples: int
     places: int
     floors: str
+
+
+class Loaded(NamedTuple):
+    survey: Survey
+    ap_ids: list[str]
+    counts: Counts
 
 
 def counts(sql: sqlite3.Connection) -> Counts:
@@ -59,7 +65,7 @@ def find_mark(sql: sqlite3.Connection, mark: Mark) -> tuple[bool, int] | None:
     return (row[0] == _encode(mark), row[1]) if row else None
 
 
-def add_mark(sql: sqlite3.Connection, mark: Mark, scans: list[dict[str, Reading]]) -> bool:
+def add_mark(sql: sqlite3.Connection, mark: Mark, scans: list[dict[str, RawReading]]) -> bool:
     """False, with nothing stored, if its samples' ids are taken, as by the import of an export."""
     taken = [
         Sample(f"{mark.id}.{n}", mark.x, mark.y, scan, mark.floor, mark.session) for n, scan in enumerate(scans, 1)
@@ -95,30 +101,43 @@ def places(sql: sqlite3.Connection, limit: int) -> list[tuple[float, float, int]
     return sql.execute("SELECT DISTINCT round(x, 1), round(y, 1), floor FROM samples LIMIT ?", (limit,)).fetchall()
 
 
-def load(database: Database, ap_ids: list[str], session: str | None = None) -> tuple[Survey, list[str], Counts]:
+def load(database: Database, ap_ids: list[str], session: str | None = None) -> Loaded:
     """One consistent view of the survey. APs that the samples name and `ap_ids` does not are appended to it."""
     index = {ap: n for n, ap in enumerate(ap_ids)}
-    ids, names, where, scans, snapshots, readings = [], [], [], [], {}, 0
-    query = "SELECT id, session, x, y, floor, readings FROM samples WHERE ?1 IS NULL OR session = ?1 ORDER BY number"
+    ids, names, xy, floors, scans, snapshots = [], [], [], [], [], []
+    query = (
+        "SELECT id, session, x, y, floor, readings FROM samples WHERE :only IS NULL OR session = :only ORDER BY number"
+    )
     with database.transaction(write=False) as sql:
         state = counts(sql)
-        for sample_id, name, x, y, floor, blob in sql.execute(query, (session,)):
-            ids.append(sample_id)
-            names.append(name)
-            where.append((x, y, floor))
-            scan = {}
+        for sample_id, name, x, y, floor, blob in sql.execute(query, {"only": session}):
             try:
-                for ap, reading in _decode(blob).items():
-                    if reading.iq is not None:
-                        snapshots[readings] = snapshots_of(reading.iq, reading.shape, reading.format)[0]
-                    scan[index.setdefault(ap, len(index))] = values_of(reading)
-                    readings += 1
+                scan, its_snapshots = _unpack(blob, index)
             except (msgspec.DecodeError, BadMessageError) as error:
                 raise StoreError(f"sample {sample_id!r} is damaged ({error}). Remove session {name!r}.") from None
+            ids.append(sample_id)
+            names.append(name)
+            xy.append((x, y))
+            floors.append(floor)
             scans.append(scan)
-    table = np.array(where, float).reshape(-1, 3)
-    return (
-        Survey(ids, names, table[:, :2], table[:, 2].astype(np.int64), Scans.of(scans), snapshots),
-        list(index),
-        state,
+            snapshots.append(its_snapshots)
+    survey = Survey(
+        ids=ids,
+        sessions=names,
+        xy=np.array(xy, float).reshape(-1, 2),
+        floor=np.array(floors, np.int64),
+        scans=Scans.of(scans),
+        snapshots=snapshots if any(snapshots) else (),
     )
+    return Loaded(survey, list(index), state)
+
+
+def _unpack(blob: bytes, index: dict[str, int]) -> tuple[list[Observation], dict[int, Complex]]:
+    """A sample's observations, whose time is not stored, and its snapshots by AP."""
+    scan, snapshots = [], {}
+    for name, raw in _decode(blob).items():
+        ap = index.setdefault(name, len(index))
+        scan += raw.observations(ap, time_s=0.0)
+        if raw.iq is not None:
+            (snapshots[ap],) = snapshots_of(raw.iq, raw.shape, raw.format)
+    return scan, snapshots

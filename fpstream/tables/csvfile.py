@@ -14,10 +14,12 @@ import numpy as np
 
 from fpstream.model.errors import InputWarning, TableError
 from fpstream.model.numeric import Real
-from fpstream.storage.files import read_text
+from fpstream.storage.text import read_text
 
 MAX_TABLE_BYTES = 512 << 20
 MAX_TITLE_ROWS = 50
+DELIMITERS = ",;\t"
+SNIFFED = 2000  # characters of the header; the time that the sniffer takes grows faster than its sample
 NO_VALUE = frozenset(["", "nan", "na", "n/a", "#n/a", "null", "none"])
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
@@ -40,6 +42,13 @@ def from_text(cell: str) -> str:
     return cell[1:] if cell and as_text(cell[1:]) == cell else cell
 
 
+def _delimiter_of(header: str) -> str:
+    """The header alone decides, since the rows may hold decimal commas."""
+    sample, sniffer = header[:SNIFFED], csv.Sniffer()
+    sniffer.preferred = sorted(DELIMITERS, key=sample.count, reverse=True)
+    return sniffer.sniff(sample, DELIMITERS).delimiter if set(sample) & set(DELIMITERS) else ","
+
+
 class CsvFile:
     def __init__(self, path: Path, is_key: Callable[[str], bool], wanted: str) -> None:
         """The header is the first row with a column that `is_key` accepts. `wanted` describes one."""
@@ -49,11 +58,11 @@ class CsvFile:
         self._header_row = 0
         for line in islice(self._lines, MAX_TITLE_ROWS):
             self._header_row += 1
-            if any(is_key(fold(cell.strip(' "\n'))) for cell in re.split("[,;\t]", line)):
+            if any(is_key(fold(cell.strip(' "\n'))) for cell in re.split(f"[{DELIMITERS}]", line)):
                 break
         else:
             raise TableError(f"{path}: no header row. It needs {wanted}.")
-        self._delimiter = max(",;\t", key=line.count)
+        self._delimiter = _delimiter_of(line)
         self._lines = chain([line], self._lines)
         self._rows = self._read()
         self.names = [name.strip() for name in next(self._rows)[1]]

@@ -1,45 +1,68 @@
-"""Holds the tracks of many devices in arrays, a row each."""
+"""Runs the tracks of many devices at once. Between steps, each device keeps its own as plain bytes."""
+
+import zlib
+from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
+from msgspec import Struct
 
-from fpstream.model.numeric import Index, Real
-from fpstream.model.records import Estimates
-from fpstream.tracking import filter as kalman
+from fpstream.estimators.protocol import Estimates, no_hints
+from fpstream.model.numeric import Records, dtype_of
+from fpstream.radiomap.header import Header
+from fpstream.tracking.track import FREE_EVERY, FixErrors, Track, Tracked, Tracks, update_tracks, write_hints
+
+TRACK_BYTES = dtype_of(Track).itemsize
+FLOAT_BYTES = np.dtype(float).itemsize
+
+
+class SavedTrack(Struct, gc=False, eq=False):
+    track: bytes  # a Track
+    floor_belief: bytes = b""  # a float for each floor of the map, once it has had a scan
+
+    @classmethod
+    def new(cls, device: str) -> Self:
+        return cls(_BLANKS[zlib.crc32(device.encode(errors="replace")) % FREE_EVERY])
+
+
+def _blank(phase: int) -> bytes:
+    track = Track.zeros(1)
+    track["phase"] = phase
+    return track.tobytes()
+
+
+_BLANKS = [_blank(phase) for phase in range(FREE_EVERY)]
 
 
 class Tracker:
-    def __init__(self) -> None:
-        self._tracks = np.zeros((1, kalman.MODELS + 1, 4, 5))
-        self._notes = np.zeros((1, kalman.NOTES))
-        self._beliefs = np.zeros((1, 1))
-        self._floors: tuple[int, ...] = ()
-        self._free: list[int] = []
+    """For one step. `saved` holds the track of each scan's device, and may hold one more than once."""
 
-    def use_floors(self, floors: tuple[int, ...]) -> None:
-        """A map with other floors starts every track anew."""
-        if floors != self._floors:
-            self._floors, self._beliefs = floors, np.zeros((len(self._notes), len(floors)))
-            self._notes[:] = 0
+    def __init__(self, header: Header, saved: Sequence[SavedTrack], timings: Records) -> None:
+        self._header, self._timings = header, timings
+        row_of: dict[SavedTrack, int] = {}
+        of_scan = np.array([row_of.setdefault(track, len(row_of)) for track in saved], np.int64)
+        self._saved = list(row_of)
+        floors = len(header.grid.floors)
+        no_belief = bytes(floors * FLOAT_BYTES)
+        tracks = bytearray().join([track.track for track in self._saved])
+        beliefs = bytearray().join([track.floor_belief or no_belief for track in self._saved])
+        self._tracks = Tracks(
+            np.frombuffer(tracks, dtype_of(Track)), np.frombuffer(beliefs).reshape(-1, floors), of_scan
+        )
 
-    def open(self) -> int:
-        if not self._free:
-            size = len(self._notes)
-            self._free = list(range(2 * size - 1, size - 1, -1))
-            arrays = self._tracks, self._notes, self._beliefs
-            self._tracks, self._notes, self._beliefs = (np.concatenate([a, np.zeros_like(a)]) for a in arrays)
-        slot = self._free.pop()
-        self._notes[slot] = 0
-        return slot
+    def hints(self) -> Records:
+        hints = no_hints(len(self._timings))
+        write_hints(self._tracks, self._timings, float(self._header.spacing_m), hints)
+        return hints
 
-    def close(self, slot: int) -> None:
-        if slot:
-            self._free.append(slot)
-
-    def advise(self, slots: Index, about: Real, frame: Real, priors: Real) -> None:
-        kalman.advise(self._tracks, self._notes, slots, about, frame, priors)
-
-    def update(self, slots: Index, about: Real, estimates: Estimates, steady_share: float, lag_m: float) -> Real:
-        """A row for each estimate, in the columns that `filter` names; all NaN where there was none."""
-        out, state = np.empty((len(slots), kalman.LEVEL + 1)), (self._tracks, self._notes, self._beliefs)
-        kalman.update(*state, slots, about, estimates.table, estimates.floor_chance, steady_share, lag_m, out)
-        return out
+    def update(self, estimates: Estimates) -> Records:
+        """A Tracked for each scan. The saved tracks move on."""
+        trust, tracked = self._header.trust, Tracked.zeros(len(self._timings))
+        errors = FixErrors(float(trust.steady_share), float(trust.lag_m))
+        update_tracks(self._tracks, self._timings, estimates.rows, estimates.floor_chance, errors, tracked)
+        tracks, beliefs = self._tracks.tracks.tobytes(), self._tracks.floor_beliefs.tobytes()
+        belief_bytes = len(self._header.grid.floors) * FLOAT_BYTES
+        for n, saved in enumerate(self._saved):
+            saved.track = tracks[n * TRACK_BYTES : (n + 1) * TRACK_BYTES]
+            saved.floor_belief = beliefs[n * belief_bytes : (n + 1) * belief_bytes]
+        return tracked

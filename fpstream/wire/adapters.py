@@ -2,27 +2,23 @@
 
 import re
 import zlib
+from typing import Any
 
-from msgspec import Struct
+from msgspec import defstruct
 
 from fpstream.config.schema import Config
-from fpstream.model.site import Degrees
-from fpstream.wire.payloads import Elevation, Parser, Reading, Rssi, is_id
+from fpstream.kinds import AOA, ELEVATION, RSSI
+from fpstream.wire.payloads import Parser, is_id
+from fpstream.wire.raw import RawReading, value_type
 
 ESPRESENSE, SILABS = "espresense/devices/", "silabs/aoa/angle/"
 
-
-class _Espresense(Struct):
-    rssi: Rssi
-
-
-class _Silabs(Struct):
-    azimuth: Degrees
-    elevation: Elevation | None = None
-    sequence: int | None = None
-
-
-_parse_espresense, _parse_silabs = Parser(_Espresense), Parser(_Silabs)
+_Espresense: Any = defstruct("_Espresense", [("rssi", value_type(RSSI))])
+_Silabs: Any = defstruct(
+    "_Silabs",
+    [("azimuth", value_type(AOA)), ("elevation", value_type(ELEVATION) | None, None), ("sequence", int | None, None)],
+)
+_parse_espresense, _parse_silabs = Parser[Any](_Espresense), Parser[Any](_Silabs)
 
 
 def filters(config: Config) -> list[str]:
@@ -42,11 +38,11 @@ def names(topic: str) -> list[str]:
     return [ap, device]
 
 
-def reading(config: Config, topic: str, payload: bytes) -> tuple[Reading, int | None]:
+def reading(config: Config, topic: str, payload: bytes) -> tuple[RawReading, int | None]:
     if topic.startswith(ESPRESENSE):
-        return Reading(rssi=_parse_espresense(payload).rssi), None
+        return RawReading(rssi=_parse_espresense(payload).rssi), None
     report = _parse_silabs(payload)
     # A locator's z axis points out of its antennas. Face down, that is a half turn about x from an AP's frame.
     sign = -1 if config.silabs.facing == "down" else 1
     elevation = None if report.elevation is None else sign * report.elevation
-    return Reading(aoa=sign * report.azimuth, elevation=elevation), report.sequence
+    return RawReading(aoa=sign * report.azimuth, elevation=elevation), report.sequence

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import msgspec
 
 from fpstream.config.schema import HomeAssistant
-from fpstream.model.records import Event, Fix
+from fpstream.model.fixes import Event, Fix
 
 Message = tuple[str, bytes, bool]  # topic, payload, retain
 
@@ -37,19 +37,18 @@ class Trackers:
             }
             yield f"{self._settings.discovery_prefix}/device_tracker/{unique}/config", msgspec.json.encode(entity), True
 
-    def updates(self, fixes: list[Fix], events: list[Event], now_s: float) -> Iterator[Message]:
+    def updates(self, lost: list[Event], fixes: list[Fix], now_s: float) -> Iterator[Message]:
         """A fix that comes too soon is held, so that the last one before a silence still goes out."""
+        for event in lost:
+            if event.device in self._sent_s:
+                self._held.pop(event.device, None)
+                yield f"{self._prefix}/ha/{event.device}/state", b"not_home", False
         self._held |= {fix.device: fix for fix in fixes if fix.device in self._sent_s}
-        for device in [
-            device for device in self._held if now_s - self._sent_s[device] >= self._settings.min_interval_s
-        ]:
+        due = [device for device in self._held if now_s - self._sent_s[device] >= self._settings.min_interval_s]
+        for device in due:
             fix, self._sent_s[device] = self._held.pop(device), now_s
             attributes = {"x": fix.x, "y": fix.y, "floor": fix.floor, "r95_m": fix.r95_m, "zones": fix.zones}
             if fix.latitude is not None:
                 attributes |= {"latitude": fix.latitude, "longitude": fix.longitude, "gps_accuracy": fix.r95_m}
             yield f"{self._prefix}/ha/{device}/attributes", msgspec.json.encode(attributes), False
             yield f"{self._prefix}/ha/{device}/state", (fix.zones[0] if fix.zones else "home").encode(), False
-        for event in events:
-            if event.event == "lost" and event.device in self._sent_s:
-                self._held.pop(event.device, None)
-                yield f"{self._prefix}/ha/{event.device}/state", b"not_home", False

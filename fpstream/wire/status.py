@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from fpstream.config.schema import Config
-from fpstream.pipeline.health import Finding
+from fpstream.pipeline.findings import Finding
 
 OFFLINE = b'{"state":"offline"}'
 

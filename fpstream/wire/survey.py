@@ -9,7 +9,8 @@ from msgspec import Meta, Struct
 from fpstream.model import limits
 from fpstream.model.errors import BadMessageError
 from fpstream.model.site import Floor, Id, Metres, Site
-from fpstream.wire.payloads import Parser, Reading, check_elements, no_array, snapshots_of
+from fpstream.wire.payloads import Parser
+from fpstream.wire.raw import RawReading, check_elements, no_array, snapshots_of
 
 Session = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f\x7f-\x9f]{0,128}\Z")]
 DEFAULT_SESSION = "default"
@@ -19,7 +20,7 @@ class Sample(Struct):
     id: Id
     x: Metres
     y: Metres
-    readings: Annotated[dict[Id, Reading], Meta(min_length=1, max_length=limits.MAX_APS)]
+    readings: Annotated[dict[Id, RawReading], Meta(min_length=1, max_length=limits.MAX_APS)]
     floor: Floor = 0
     session: Session | None = None
 
@@ -75,9 +76,9 @@ class SampleChecker:
                 raise BadMessageError("field", f"{name} is not an AP of the config")
             if reading.iq is not None:
                 snapshots = snapshots_of(reading.iq, reading.shape, reading.format)
-                check_elements(ap, snapshots.shape[1])
+                check_elements(ap, snapshots)
                 if not (np.isfinite(snapshots).all() and snapshots.any()):
                     raise BadMessageError("snapshots", f"the iq of {name} is all zero, or holds NaN or infinity")
-                if not ap.array and reading.rssi is None and reading.aoa is None:
+                if not ap.array and not reading.has_values:
                     raise no_array(ap)
         return sample

@@ -61,7 +61,7 @@ class Child:
 
 
 def daemon(config: Path, worker: int = 0) -> Child:
-    command = [sys.executable, "-m", "fpstream", "run", "--config", str(config), "--worker", str(worker)]
+    command = [sys.executable, "-P", "-m", "fpstream", "run", "--config", str(config), "--worker", str(worker)]
     return Child(command, config.with_name(f"daemon{worker}.log"))
 
 

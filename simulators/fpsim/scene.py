@@ -1,6 +1,5 @@
 """Scenes: the room, its APs and its radio conditions, in code or in TOML."""
 
-import json
 import math
 import tomllib
 from pathlib import Path
@@ -122,22 +121,6 @@ class Scene(Record, frozen=True):
         """The [site] and [[ap]] tables of a daemon config that describes this scene as its installer believes it."""
         aps = [msgspec.to_builtins(ap) | {"heading_deg": ap.heading_deg} for ap in self.aps]
         return {"site": {"bounds": self.bounds, "device_height_m": self.device_height_m}, "ap": aps}
-
-
-def to_toml(tables: dict[str, Any]) -> str:
-    """From a dict of tables and lists of tables."""
-    blocks = []
-    for name, value in tables.items():
-        for table in value if isinstance(value, list) else [value]:
-            head = f"[[{name}]]" if isinstance(value, list) else f"[{name}]"
-            blocks.append("\n".join([head, *(f"{key} = {_toml(item)}" for key, item in table.items())]))
-    return "\n\n".join(blocks) + "\n"
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + " }"
-    return json.dumps(value)
 
 
 def load_scene(path: Path) -> Scene:

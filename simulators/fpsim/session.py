@@ -110,9 +110,10 @@ class Session:
         samples = [
             s for floor in world.scene.floors for s in world.survey(world.grid_points(points), repeats, floor, session)
         ]
+        expected = self.status.get("samples", 0) + sum(sample["id"] not in self.acks for sample in samples)
         if refused := [ack for ack in await self.send(samples, timeout_s) if not ack["ok"]]:
             raise ValueError(f"{len(refused)} survey samples were refused: {refused[0]['error']}")
-        await asyncio.sleep(0.3)  # the status follows the last acknowledgement
+        await asyncio.sleep(0.3)  # the status follows the last acknowledgement, and may not have come before the first
         await self.until(
-            lambda: self.status.get("map_samples", -1) == self.status.get("samples", 0) >= len(samples), timeout_s
+            lambda: self.status.get("map_samples", -1) == self.status.get("samples", 0) >= expected, timeout_s
         )

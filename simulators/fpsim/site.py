@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import paho.mqtt.client as paho
+import tomli_w
 from paho.mqtt.enums import CallbackAPIVersion
 
 from fpsim import processes
-from fpsim.scene import Scene, to_toml
+from fpsim.scene import Scene
 from fpsim.session import Session
 from fpsim.world import World
 
@@ -38,7 +39,7 @@ class Site(Session):
         tables: dict[str, Any] = {"mqtt": mqtt, "map": {"rebuild_every_s": 1}} | self._scene.site_tables()
         for key, value in tomllib.loads(config).items():
             tables[key] = tables.get(key, {}) | value if isinstance(value, dict) else value
-        self.config_file.write_text(to_toml(tables))
+        self.config_file.write_text(tomli_w.dumps(tables), "utf-8")
         return tables
 
     async def start(self) -> None:

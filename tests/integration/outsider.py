@@ -35,7 +35,7 @@ async def main(port):
             if message.topic.matches("fpstream/fix/cart"):
                 return print(message.payload.decode())
             if json.loads(message.payload).get("map_samples") == 30:
-                for ap, reading in readings(11.3, 7.7):
+                for ap, reading in list(readings(11.3, 7.7)):
                     await client.publish(f"fpstream/obs/{ap}/cart", msgpack.packb(reading))
 
 

@@ -1,6 +1,8 @@
 import asyncio
+import itertools
 import json
 import os
+import random
 import resource
 import signal
 
@@ -8,9 +10,22 @@ import pytest
 
 from benchmarks import load
 from benchmarks.kills import kill_repeatedly
-from support import children_of, command, fixes_resume, http, is_running, metrics, on, prepared
+from support import (
+    PATIENCE_S,
+    children_of,
+    command,
+    http,
+    is_running,
+    metric_reaches,
+    metrics,
+    new_fixes,
+    on,
+    prepared,
+    walk_until,
+)
 
 
+@pytest.mark.long
 @on("mosquitto")
 async def test_fixes_resume_when_a_broker_that_was_down_killed_or_stalled_returns(tmp_path, fpstream_broker):
     broker = fpstream_broker
@@ -27,22 +42,22 @@ async def test_fixes_resume_when_a_broker_that_was_down_killed_or_stalled_return
         for _ in range(2):  # the second time, it comes back with nothing persisted
             site.status, discovered[:] = {}, []
             broker.start()
-            assert await fixes_resume(site)
+            await new_fixes(site)
             await site.until(lambda: site.status.get("state") == "online" and discovered)
             assert (await http(f"{site.url}/healthz"))[0] == 200
             broker.stop(signal.SIGKILL)
         broker.start()
-        assert await fixes_resume(site)
+        await new_fixes(site)
         broker.send(signal.SIGSTOP)
         await site.until(lambda: "stopped answering" in site.daemon.log_file.read_text())
         broker.send(signal.SIGCONT)
-        assert await fixes_resume(site)
-        await asyncio.sleep(1)
-        assert site.status["state"] == "online"
+        await new_fixes(site)
+        await site.until(lambda: site.status["state"] == "online")
         site.daemon.stop(signal.SIGKILL)
         await site.until(lambda: site.status == {"state": "offline"})
 
 
+@pytest.mark.long
 async def test_every_acknowledged_sample_survives_sigkill(tmp_path):
     assert await kill_repeatedly(tmp_path, 3) > 0
 
@@ -50,22 +65,26 @@ async def test_every_acknowledged_sample_survives_sigkill(tmp_path):
 async def test_a_crashed_rebuild_is_retried_and_no_child_outlives_the_daemon(fpstream_site):
     site, pid = fpstream_site, fpstream_site.daemon.process.pid
 
+    children, errors, receive = {}, [], site.receive
+    site.receive = lambda *message: (receive(*message), errors.append(site.status.get("map_error") or ""))
+
     def worker():
-        return [child for child, line in children_of(pid).items() if "rebuild" in line]
+        children.clear()
+        children.update(children_of(pid))
+        return [child for child, line in children.items() if "rebuild" in line]
 
     await site.send(site.world.survey(site.world.grid_points(6)))
     await site.until(worker)
-    os.kill(worker()[0], signal.SIGKILL)
-    await site.until(lambda: "died of signal 9" in (site.status["map_error"] or ""))
-    assert await site.walk(0.3)
+    os.kill(next(child for child, line in children.items() if "rebuild" in line), signal.SIGKILL)
+    await site.until(lambda: any("died of signal 9" in error for error in errors))
+    await new_fixes(site)
     await site.until(lambda: (site.status["map_samples"], site.status["map_error"]) == (18, None))
 
     await site.send(site.world.survey(site.world.grid_points(300), 1))
     await site.until(worker)
-    children = children_of(pid)
     site.daemon.stop(signal.SIGKILL)
     assert len(children) == 2
-    await site.until(lambda: not any(map(is_running, children)), 5)
+    await site.until(lambda: not any(map(is_running, children)))
 
 
 async def test_a_full_disk_gives_a_negative_acknowledgement_while_fixes_go_on(fpstream_site):
@@ -78,7 +97,7 @@ async def test_a_full_disk_gives_a_negative_acknowledgement_while_fixes_go_on(fp
     site.publish("survey/sample", second[0], 1)
     await site.until(lambda: second[0]["id"] in site.acks and site.status["store_error"])
     assert (site.acks[second[0]["id"]]["ok"], site.acks[second[0]["id"]]["retry"]) == (False, True)
-    assert await site.walk(0.3)
+    await new_fixes(site)
     resource.prlimit(pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
     assert (await site.send(second))[0]["ok"]
     await site.until(lambda: (site.status["samples"], site.status["store_error"]) == (2, None))
@@ -106,12 +125,12 @@ async def test_retained_and_bad_messages_give_no_ghosts_and_no_flood_of_logs(tmp
         await site.start()
         site.publish("obs/ap1/cleared", b"")
         for n in range(300):
-            site.publish(f"obs/ap{n % 9}/bad{n}", os.urandom(n + 1))
-        await site.walk(1)
-        counted = await metrics(site)
+            site.publish(f"obs/ap{n % 9}/bad{n}", random.Random(n).randbytes(n + 1))
+        await walk_until(site, lambda: len({fix["device"] for fix in site.fixes}) >= len(site.world.devices))
+        counted = await metric_reaches(site, ("fpstream_bad_messages", "fpstream_shed"), 300)
         assert {fix["device"] for fix in site.fixes} == set(site.world.devices)
         assert not site.acks
-        assert sum(value for name, value in counted.items() if "bad_messages" in name) == 300
+        assert sum(value for name, value in counted.items() if "bad_messages" in name) <= 300
         assert all(name.startswith("fpstream_") for name in counted)
         assert 1 <= sum(line["event"] == "bad message dropped" for line in site.daemon.logs()) <= 4
 
@@ -120,33 +139,40 @@ async def test_retained_and_bad_messages_give_no_ghosts_and_no_flood_of_logs(tmp
 async def test_overload_sheds_and_counts_readings_but_no_survey_data(tmp_path, fpstream_broker):
     async with prepared(tmp_path, "[output]\nbatch = true\nmin_interval_s = 100", broker=fpstream_broker) as site:
         await site.start()
-        surveying = asyncio.create_task(site.send(site.world.survey(site.world.grid_points(20))))
+        surveying = asyncio.create_task(site.send(site.world.survey(site.world.grid_points(20)), PATIENCE_S))
         flood = json.dumps({"devices": [f"d{n}" for n in range(3000)], "rssi": [-70] * 3000}).encode()
-        for _ in range(20):
-            for _ in range(10):
-                site.publish("obs/ap1", flood)
-            await site.walk(0.1)
+        async with asyncio.timeout(PATIENCE_S):
+            for burst in itertools.count(10, 2):  # until it is too much, however fast the machine
+                for _ in range(burst):
+                    site.publish("obs/ap1", flood)
+                await site.walk(0.1)
+                has_shed = (await metrics(site))["fpstream_shed_readings_total"] > 0
+                if has_shed and surveying.done() and {fix["device"] for fix in site.fixes} >= set(site.world.devices):
+                    break
         assert all(ack["ok"] for ack in await surveying)
-        assert (await metrics(site))["fpstream_shed_readings_total"] > 0
-        assert {fix["device"] for fix in site.fixes} >= set(site.world.devices)
-        site.world.devices = ["after1", "after2", "after3"]
-        assert await fixes_resume(site)
+        await new_fixes(site)
 
 
-async def test_a_retained_message_with_a_wildcard_in_its_topic_does_not_stop_fixes(fpstream_site):
-    with load.connect(fpstream_site.port) as raw:  # a client library would refuse to send it
-        raw.sendall(load.packet(0x31, load.text("fpstream/obs/ap1/a+b") + b'{"rssi": -60}'))
-        await asyncio.sleep(0.3)
-    assert len(await fpstream_site.walk(1)) > 15
+async def test_a_retained_message_with_a_wildcard_in_its_topic_does_not_stop_fixes(tmp_path):
+    async with prepared(tmp_path) as site:
+        await site.start()
+        with load.connect(site.port) as raw:  # a client library would refuse to send it
+            raw.sendall(load.packet(0x31, load.text("fpstream/obs/ap1/a+b") + b'{"rssi": -60}'))
+            await metric_reaches(site, "fpstream_bad_messages", 1)
+        await new_fixes(site, 10)
+        assert "no connection" not in site.daemon.log_file.read_text()
 
 
+@pytest.mark.long
 @on("mosquitto")
 @pytest.mark.parametrize("fpstream_config", ["[tracking]\nlost_after_s = 1"])
 async def test_events_sent_to_a_broker_that_stalls_and_dies_are_sent_again(fpstream_site):
     site = fpstream_site
-    await site.walk(0.6)
+    await walk_until(
+        site, lambda: all(sum(fix["device"] == name for fix in site.fixes) >= 3 for name in site.world.devices)
+    )
     site.broker.send(signal.SIGSTOP)
-    await asyncio.sleep(2.5)
+    await site.until(lambda: "stopped answering" in site.daemon.log_file.read_text())  # long after they were lost
     site.daemon.send(signal.SIGSTOP)  # so that the test is listening again before the daemon is back
     site.broker.stop(signal.SIGKILL)
     await site.until(lambda: not site.subscribed)

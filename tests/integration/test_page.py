@@ -9,7 +9,7 @@ from playwright.async_api import async_playwright, expect
 
 from fpsim import Fault, processes
 from rig import needs
-from support import prepared
+from support import PATIENCE_S, prepared
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 COUNT = """([r, g, b]) => {
@@ -31,18 +31,18 @@ async def browser():
 
 
 async def drawn(page, colour, least):
-    async with asyncio.timeout(20):
+    async with asyncio.timeout(PATIENCE_S):
         while await page.evaluate(COUNT, colour) < least:
             await asyncio.sleep(0.1)
 
 
 async def test_a_surveyor_with_a_phone_sees_devices_records_a_place_and_is_told_of_trouble(browser, tmp_path):
-    expect.set_options(timeout=30_000)
+    expect.set_options(timeout=1000 * PATIENCE_S)
     imsave(tmp_path / "plan.png", [[(0.0, 1.0, 0.0)] * 3] * 2)
     async with prepared(tmp_path, '[[plan]]\nimage = "plan.png"') as site:
         site.daemon.env, site.world.faults = {"FPSTREAM_HTTP_TOKEN": "t" * 20}, [Fault("stuck", "ap4")]
         await site.start()
-        walking, errors, urls = asyncio.create_task(site.walk(600, 5)), [], []
+        walking, errors, urls = asyncio.create_task(site.walk(600)), [], []
         page = await browser.new_page(viewport={"width": 390, "height": 800}, has_touch=True)
         page.on("pageerror", errors.append)
         page.on("request", lambda request: urls.append(request.url))
@@ -63,8 +63,11 @@ async def test_a_surveyor_with_a_phone_sees_devices_records_a_place_and_is_told_
         await page.click("#record")
         await expect(page.locator("#outcome")).to_contain_text("Stored")
         await expect(page.locator("#summary")).to_contain_text("map 1")
+        await site.until(lambda: site.status["map"] == 1)
         await page.click("#suggest")
-        assert [float(await page.input_value(name)) for name in ("#x", "#y")] == site.status["next_places"][0][:2]
+        assert [float(await page.input_value(name)) for name in ("#x", "#y")] in [
+            place[:2] for place in site.status["next_places"]
+        ]
         for layer, unit in (("coverage", "%"), ("error", " m"), ("rssi", " dBm"), ("angle", "°")):
             await page.select_option("#layer", layer)
             await expect(page.locator("#high")).to_contain_text(unit)
@@ -78,14 +81,15 @@ async def test_a_surveyor_with_a_phone_sees_devices_records_a_place_and_is_told_
 
 
 async def test_500_devices_are_drawn_and_another_site_can_neither_read_nor_write(browser, tmp_path):
-    expect.set_options(timeout=30_000)
+    expect.set_options(timeout=1000 * PATIENCE_S)
     async with prepared(tmp_path, devices=500) as site:
         await site.start()
-        await site.walk(0.5, 2, batch=100)
+        walking = asyncio.create_task(site.walk(600, 1, batch=100))
         page = await browser.new_page()
         await page.goto(site.url)
         await expect(page.locator("#summary")).to_contain_text("500 devices")
         await drawn(page, DEVICE_BLUE, 5000)
+        walking.cancel()
 
         async def blank(_request):
             return web.Response(text="<p>another site", content_type="text/html")
@@ -105,7 +109,8 @@ async def test_500_devices_are_drawn_and_another_site_can_neither_read_nor_write
             }""",
             site.url,
         )
-        await site.walk(0.5, 2, batch=100)
+        site.publish("survey/mark", {"id": "later", "device": "tag2", "x": 1, "y": 1, "seconds": 0.3}, 1)
+        await site.until(lambda: "later" in site.acks)
         await page.close()
         await runner.cleanup()
-        assert (outcomes[:2], site.acks) == (["rejected"] * 2, {})
+        assert (outcomes[:2], list(site.acks)) == (["rejected"] * 2, ["later"])

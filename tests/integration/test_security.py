@@ -8,9 +8,9 @@ import subprocess
 
 import aiomqtt
 import pytest
+import tomli_w
 
 from fpsim import hall, processes
-from fpsim.scene import to_toml
 from rig import ROOT, needs
 from support import command, http, prepared
 
@@ -58,7 +58,7 @@ def secured(tmp_path, request):
 
 def config_for(broker, folder, host="127.0.0.1", **mqtt):
     (folder / "config.toml").write_text(
-        to_toml({"mqtt": {"url": f"mqtts://{host}:{broker.port}", **mqtt}} | hall().site_tables())
+        tomli_w.dumps({"mqtt": {"url": f"mqtts://{host}:{broker.port}", **mqtt}} | hall().site_tables())
     )
     return folder / "config.toml"
 
@@ -86,7 +86,8 @@ async def test_an_ap_publishes_only_as_itself_and_a_subscriber_cannot_write_surv
             await subscriber.publish("fpstream/obs/ap1/forged", b'{"rssi": -60}', 1)
             for topic in ("obs/ap2/forged", "fix/forged", "obs/ap1/genuine"):
                 await ap.publish(f"fpstream/{topic}", b'{"rssi": -60}', 1)
-            assert (await anext(subscriber.messages)).topic.value == "fpstream/fix/genuine"
+            fixes = (message async for message in subscriber.messages if message.topic.matches("fpstream/fix/+"))
+            assert (await anext(fixes)).topic.value == "fpstream/fix/genuine"
 
             for sender, name in ((subscriber, b"forged"), (ap, b"forged"), (surveyor, b"genuine")):
                 await sender.publish("fpstream/survey/sample", SAMPLE % name, 1)
@@ -131,7 +132,7 @@ async def test_a_refused_subscription_is_named(tmp_path):
 
     async with await asyncio.start_server(refusing_broker, "127.0.0.1") as server:
         url = f"mqtt://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-        (tmp_path / "config.toml").write_text(to_toml({"mqtt": {"url": url}} | hall().site_tables()))
+        (tmp_path / "config.toml").write_text(tomli_w.dumps({"mqtt": {"url": url}} | hall().site_tables()))
         assert "subscription to fpstream/fix/+ was refused" in await command("watch", tmp_path / "config.toml", code=1)
 
 

@@ -10,10 +10,12 @@ import pytest
 
 from fpsim import hall
 from fpstream.pipeline.step import Pipeline
+from fpstream.service import systemd
 from fpstream.service.positioning import Positioning
+from fpstream.service.watchdog import STUCK_AFTER
 from fpstream.wire.readings import ReadingDecoder
 from rig import ROOT, config_of, needs
-from support import prepared
+from support import PATIENCE_S, new_fixes, prepared
 
 ZONE = '[[zone]]\nid = "all"\npolygon = [[-50, -50], [80, -50], [80, 80], [-50, 80]]'
 
@@ -35,7 +37,7 @@ class Manager:
 
 async def test_the_daemon_tells_systemd_how_it_is_and_reloads_only_a_good_config(tmp_path):
     manager = Manager(f"@fpstream-test-{os.getpid()}")
-    async with prepared(tmp_path) as site, asyncio.timeout(120):
+    async with prepared(tmp_path) as site, asyncio.timeout(4 * PATIENCE_S):
         site.daemon.env = manager.env
         await site.start()
         await site.until(
@@ -48,8 +50,7 @@ async def test_the_daemon_tells_systemd_how_it_is_and_reloads_only_a_good_config
             site.config_file.write_text(text)
             site.daemon.send(signal.SIGHUP)
             await site.until(lambda: manager.count("READY=1") > ready)
-            await site.walk(0.3)
-            return await site.walk(0.5)
+            return await new_fixes(site, 3)
 
         assert all(fix["zones"] == ["all"] for fix in await reload(good + ZONE))
         assert all(fix["zones"] == ["all"] for fix in await reload(good + "[oops"))
@@ -62,19 +63,27 @@ async def test_the_daemon_tells_systemd_how_it_is_and_reloads_only_a_good_config
         assert manager.count("STOPPING=1") == 1
 
 
-async def test_the_watchdog_starves_while_the_pipeline_keeps_failing(tmp_path, monkeypatch):
-    manager, config = Manager(str(tmp_path / "notify")), config_of(hall())
-    for name, value in manager.env.items():
-        monkeypatch.setenv(name, value)
-    positioning = Positioning(pipeline := Pipeline(config), ReadingDecoder(config, print))
+async def test_the_watchdog_starves_while_the_pipeline_keeps_failing_and_is_fed_again_when_it_works(monkeypatch):
+    config, pings = config_of(hall()), []
+    monkeypatch.setenv("WATCHDOG_USEC", "20000")
+    monkeypatch.setattr(systemd, "notify", pings.append)
+    positioning = Positioning(pipeline := Pipeline(config.pipeline), ReadingDecoder(config, print))
     task = asyncio.create_task(positioning.run())
-    await asyncio.sleep(0.3)
-    assert manager.count("WATCHDOG=1")
-    monkeypatch.setattr(pipeline, "due", lambda *_: 1 / 0)
-    await asyncio.sleep(0.6)
-    pings = manager.count("WATCHDOG=1")
-    await asyncio.sleep(0.4)
-    assert (manager.count("WATCHDOG=1"), task.done()) == (pings, False)
+
+    async def until(condition):
+        async with asyncio.timeout(PATIENCE_S):
+            while not condition():
+                await asyncio.sleep(0.005)
+
+    await until(lambda: pings)
+    with monkeypatch.context() as patch:
+        patch.setattr(pipeline, "step", lambda *_: 1 / 0)
+        await until(lambda: positioning.failures >= STUCK_AFTER)
+        pings.clear()
+        await until(lambda: positioning.failures >= STUCK_AFTER + 20)
+        assert pings == []
+    positioning.receive("fpstream/obs/ap1", b'{"devices": []}', False)
+    await until(lambda: pings)
     task.cancel()
 
 
@@ -102,13 +111,14 @@ def allowed_calls(analyze):
     return allowed
 
 
+@pytest.mark.long
 async def test_the_daemon_and_its_children_need_nothing_that_the_unit_forbids(tmp_path):
     allowed, trace = allowed_calls(needs("systemd-analyze")), tmp_path / "trace"
     async with prepared(tmp_path) as site:
         site.daemon.command[:0] = [needs("strace"), "--follow-forks", "--daemonize", "--output", str(trace)]
         await site.start()
         await site.survey(6)
-        assert await site.walk(1)
+        await new_fixes(site)
     calls = trace.read_text()
     used = set(re.findall(r"^\d+ +(\w+)\(", calls, re.MULTILINE))
     # SQLite hands its journal to the database's owner only when it runs as root, which the unit does not.

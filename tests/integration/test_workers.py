@@ -3,14 +3,15 @@
 import asyncio
 import json
 import signal
+import zlib
 from collections import Counter
 
 import pytest
 
-from fpsim import hall, processes
+from fpsim import processes
 from fpsim.site import Site
 from rig import ROOT, needs
-from support import on
+from support import ALL_HEAR, PATIENCE_S, on, transmit_anew, walk_until
 
 WORKERS = "[workers]\npartitions = 16\ncount = 2"
 
@@ -37,25 +38,25 @@ def cluster(tmp_path):
 
 
 async def everyone_is_fixed_once(site, **options):
-    """Once fixes flow from the owner's map, each transmission gives each device one fix, from nearly all APs."""
+    """Once fixes flow from the owner's map, a transmission gives each device one fix, from all the APs."""
 
-    async def transmission():
-        site.fixes.clear()
-        site.world.step(0.6)
-        site.transmit(**options)
-        await asyncio.sleep(0.6)
-        return Counter((fix["device"], fix["map"]) for fix in site.fixes)
+    async def whole_round():
+        while True:
+            fixes = await transmit_anew(site, **options)
+            is_whole = all((fix["map"], len(fix["aps"])) == (site.status.get("map"), 6) for fix in fixes)
+            if is_whole and len({fix["device"] for fix in fixes}) == len(site.world.devices):
+                return [fix["device"] for fix in fixes]
 
-    async with asyncio.timeout(180):
-        while await transmission() != (once := {(name, site.status.get("map")): 1 for name in site.world.devices}):
-            pass
-    assert await transmission() == once
-    return sum(len(fix["aps"]) for fix in site.fixes) > 5.5 * len(once)
+    async with asyncio.timeout(2 * PATIENCE_S):
+        first = await whole_round()
+        await whole_round()  # by now, any second fix of the first round has come too
+    counts = Counter(fix["device"] for fix in site.fixes)
+    return {counts[device] for device in first} == {1}
 
 
 @on("mosquitto")
 async def test_partitions_that_publishers_compute_serve_batches_marks_and_a_restarted_worker(tmp_path, fpstream_broker):
-    async with Site(tmp_path, hall(), fpstream_broker, WORKERS, devices=40).running() as site:
+    async with Site(tmp_path, ALL_HEAR, fpstream_broker, WORKERS, devices=40).running() as site:
         second = processes.daemon(site.config_file, 1)
         second.start()
         try:
@@ -64,19 +65,22 @@ async def test_partitions_that_publishers_compute_serve_batches_marks_and_a_rest
             second.stop(signal.SIGKILL)
             await site.until(lambda: site.statuses["status/1"] == {"state": "offline"})
             await site.survey(6)
-            assert 5 < len({fix["device"] for fix in await site.walk(0.5, partitions=16)}) < 35
-            others = set(site.world.devices) - {fix["device"] for fix in await site.walk(0.5, partitions=16)}
+            others = {name for name in site.world.devices if zlib.crc32(name.encode()) % 16 % 2}
+            own = set(site.world.devices) - others
+            await walk_until(site, lambda: own <= {fix["device"] for fix in site.fixes}, partitions=16)
+            assert others.isdisjoint(fix["device"] for fix in site.fixes)
             second.start()
             assert await everyone_is_fixed_once(site, partitions=16)
-            site.publish("survey/mark", {"id": "m", "device": min(others), "x": 1, "y": 1, "seconds": 0.5}, 1)
-            await site.walk(2.5, 5, batch=10, partitions=16)
+            site.publish("survey/mark", {"id": "m", "device": min(others), "x": 1, "y": 1, "seconds": 1}, 1)
+            await walk_until(site, lambda: "m" in site.acks, batch=10, partitions=16)
             assert site.acks["m"]["ok"]
         finally:
             second.stop()
 
 
+@pytest.mark.long
 async def test_nats_partitions_the_devices_and_fixes_resume_after_a_worker_or_a_node_is_killed(tmp_path, cluster):
-    async with Site(tmp_path, hall(), cluster[0], WORKERS, devices=40).running() as site:
+    async with Site(tmp_path, ALL_HEAR, cluster[0], WORKERS, devices=40).running() as site:
         urls = [f"mqtt://127.0.0.1:{node.port}" for node in cluster]
         (folder := tmp_path / "second").mkdir()
         text = site.config_file.read_text()

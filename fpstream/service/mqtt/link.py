@@ -1,23 +1,22 @@
-"""A connection to the broker that mends itself. The only module that imports aiomqtt."""
+"""A connection to the broker that mends itself."""
 
 import asyncio
 import contextlib
 import random
 import secrets
 import socket
-import ssl
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable
-from typing import NamedTuple
 
 import aiomqtt
 from paho.mqtt.client import MQTTMessage, MQTTMessageInfo
 
 from fpstream.config.schema import Mqtt
-from fpstream.model.errors import ConfigError, FpstreamError
+from fpstream.model.errors import FpstreamError
 from fpstream.service.logs import Sparing, log
-from fpstream.storage.files import read_secret
+from fpstream.service.mqtt import internals
+from fpstream.service.mqtt.login import Login
 
 TIMEOUT_S = 3.0  # a broker that takes longer to answer is stalled
 BACKOFF_S = 0.1, 1.5
@@ -25,32 +24,11 @@ PROBE_S = 0.25, 2.0  # between round trips: under heavy traffic, and otherwise
 BEHIND_S, BEHIND_MESSAGES = 0.5, 1000  # a round trip that waits this long behind this many messages means a backlog
 RECEIVE_BUFFER_BYTES = 1 << 19  # what waits in the kernel cannot be shed
 MAX_UNACKNOWLEDGED = 20_000
+MAX_IN_FLIGHT = 50  # the embedded broker stalls at 100
+KEEPALIVE_S = 10
+STABLE_S = 10.0  # after a connection that lasted this long, the back-off starts over
 
 OnMessage = Callable[[str, bytes, bool], None]  # topic, payload, retained
-
-
-class Login(NamedTuple):
-    settings: Mqtt
-    password: str | None
-    tls: ssl.SSLContext | None
-
-    @classmethod
-    def of(cls, settings: Mqtt) -> "Login":
-        """Reads the secrets. TLS always verifies the broker's certificate and name."""
-        password, tls = read_secret(settings.password_file, "FPSTREAM_MQTT_PASSWORD", "mqtt-password"), None
-        if settings.tls:
-            key = f"ca_file {settings.ca_file}"
-            try:
-                tls = ssl.create_default_context(cafile=settings.ca_file)
-                if settings.cert_file:
-                    key = f"cert_file {settings.cert_file} or its key"
-                    tls.load_cert_chain(settings.cert_file, settings.key_file, password="")
-            except OSError as error:
-                raise ConfigError(f"mqtt {key}: {error.strerror}. Name a readable, unencrypted PEM file.") from None
-        return cls(settings, password, tls)
-
-    def __repr__(self) -> str:
-        return "Login(…)"  # never the password
 
 
 class _BehindError(Exception):
@@ -78,8 +56,7 @@ class Link:
 
     def publish(self, topic: str, payload: bytes, qos: int = 0, *, retain: bool = False) -> MQTTMessageInfo | None:
         """Queue a message. None if there is no connection."""
-        # aiomqtt's own publish waits for each message to be written, at several times the cost of its paho client's.
-        receipt = self._client._client.publish(topic, payload, qos, retain) if self._client else None
+        receipt = internals.paho_of(self._client).publish(topic, payload, qos, retain) if self._client else None
         return None if receipt is None or receipt.rc else receipt
 
     def drain(self, until_s: float) -> bool:
@@ -89,7 +66,7 @@ class Link:
             if time.monotonic() > until_s:
                 return True
             before = self._received
-            self._client._client.loop_read()
+            internals.paho_of(self._client).loop_read()
         return False
 
     async def deliver(self, topic: str, payload: bytes, *, retain: bool = False) -> bool:
@@ -115,17 +92,16 @@ class Link:
                 self._addresses.rotate(-1)
                 self._log.warn(self.error, "no connection to the broker", link=self._name, cause=self.error)
                 self.on_change()
-            delay_s = BACKOFF_S[0] if time.monotonic() - started_s > 10 else min(2 * delay_s, BACKOFF_S[1])
+            delay_s = BACKOFF_S[0] if time.monotonic() - started_s > STABLE_S else min(2 * delay_s, BACKOFF_S[1])
             await asyncio.sleep(delay_s * random.uniform(0.7, 1))
 
     async def _serve(self) -> None:
         client = self._new_client()
         try:
             await client.__aenter__()
-            _write_eagerly(client)
-            for (topic, _), code in zip(
-                self._filters, await client.subscribe(self._filters) if self._filters else (), strict=True
-            ):
+            internals.write_eagerly(client)
+            codes = await client.subscribe(self._filters) if self._filters else ()
+            for (topic, _), code in zip(self._filters, codes, strict=True):
                 if getattr(code, "is_failure", False):
                     raise FpstreamError(f"the subscription to {topic} was refused. Allow it in the broker's ACL")
             if self.error:
@@ -139,13 +115,7 @@ class Link:
             raise
         finally:
             self._client = None
-            # A goodbye would wait behind any backlog, and aiomqtt leaves a connection open when it times out.
-            if connection := client._client.socket():
-                with contextlib.suppress(OSError):
-                    socket.socket.shutdown(connection, socket.SHUT_RDWR)  # type: ignore[arg-type]
-                client._client._sock_close()
-            for future in (client._connected, client._disconnected):
-                future.add_done_callback(lambda done: done.cancelled() or done.exception())
+            internals.abort(client)
 
     def _new_client(self) -> aiomqtt.Client:
         settings = self._login.settings
@@ -160,19 +130,17 @@ class Link:
             identifier=self._name,
             will=aiomqtt.Will(*self.will, qos=1, retain=True) if self.will else None,
             timeout=TIMEOUT_S,
-            keepalive=10,
-            max_inflight_messages=50,
+            keepalive=KEEPALIVE_S,
+            max_inflight_messages=MAX_IN_FLIGHT,
             max_queued_outgoing_messages=MAX_UNACKNOWLEDGED,
             tls_context=self._login.tls,
             socket_options=options,
         )
-        client._client.connect_timeout = TIMEOUT_S
-        client._client.disable_logger()
-        client._client.on_message = self._hand_over
+        internals.prepare(client, self._hand_over, TIMEOUT_S)
         return client
 
     def _hand_over(self, _client: object, _data: object, message: MQTTMessage) -> None:
-        """In place of aiomqtt's queue, which costs a task a message and drops the connection over an odd topic."""
+        """A topic that is not text is passed over, where aiomqtt would drop the connection."""
         self._received += 1
         with contextlib.suppress(UnicodeDecodeError):
             self._on_message(message.topic, message.payload, message.retain)  # type: ignore[arg-type]
@@ -204,21 +172,6 @@ class Link:
                 answer.result()
             finally:
                 answer.cancel()
-
-
-def _write_eagerly(client: aiomqtt.Client) -> None:
-    """Try a write before asking the kernel to say when one is possible, which saves three system calls a fix."""
-    loop, paho = asyncio.get_running_loop(), client._client
-
-    def write() -> None:
-        paho.loop_write()
-        if paho.want_write() and (connection := paho.socket()):
-            loop.add_writer(connection.fileno(), write)
-
-    def on_queued(*_: object) -> None:
-        loop.call_soon(write)
-
-    paho.on_socket_register_write = on_queued
 
 
 async def _first_to_end(*work: object) -> None:

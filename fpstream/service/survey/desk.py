@@ -5,7 +5,6 @@ import sqlite3
 import time
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import msgspec
@@ -14,8 +13,8 @@ from fpstream.config.schema import Config
 from fpstream.model.errors import BadMessageError, StoreError
 from fpstream.service.logs import BadMessages, Sparing
 from fpstream.service.survey.marks import Marks
+from fpstream.service.survey.store import Store
 from fpstream.storage import samples
-from fpstream.storage.database import Database
 from fpstream.wire.survey import Ack, Mark, Sample, SampleChecker, check_place, id_in, parse_mark, parse_sample
 
 MAX_WAITING, MAX_WAITING_BYTES = 10_000, 64 << 20
@@ -23,24 +22,6 @@ RELAY_S = 1.0  # how long other workers get to send what they collected for a ma
 CONFLICT = "this id is stored already with other content. Use a new id"
 
 T = TypeVar("T")
-
-
-class Store:
-    """The database on a thread of its own, so that a slow disk never holds up fixes."""
-
-    def __init__(self, database: Database) -> None:
-        self.database, self._thread = database, ThreadPoolExecutor(1, "store")
-
-    async def run(self, work: Callable[[sqlite3.Connection], T], *, write: bool = False) -> T:
-        def transact() -> T:
-            with self.database.transaction(write=write) as sql:
-                return work(sql)
-
-        return await asyncio.get_running_loop().run_in_executor(self._thread, transact)
-
-    def close(self) -> None:
-        self._thread.shutdown()
-        self.database.sql.close()
 
 
 class SurveyDesk:

@@ -8,48 +8,25 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import msgspec
-
-from fpstream.mapping.assemble import can_map
-from fpstream.mapping.build import build_map
+from fpstream.config.schema import Config
 from fpstream.model.errors import FpstreamError, MapError
-from fpstream.model.records import Survey
 from fpstream.pipeline.step import Pipeline
-from fpstream.radiomap.map import RadioMap
-from fpstream.service import children
+from fpstream.service.live_map import serve
 from fpstream.service.logs import Sparing, log
 from fpstream.service.survey import rebuild
-from fpstream.service.survey.desk import Store
+from fpstream.service.survey.rebuilder import run_rebuild
+from fpstream.service.survey.store import Store
 from fpstream.storage import maps, samples
 
 POLL_S = 1.0  # commands change the store from other processes
 QUIET_S = 0.5
 EAGER_GROWTH = 1.25  # a survey that has grown this much, and gone quiet, does not wait for the rebuild interval
 RETRY_S = 1.0, 300.0
-TIMEOUT_S = 3600.0
-
-
-async def serve(pipeline: Pipeline, version: int, data: bytes | None) -> None:
-    """Swap in a map, whole. With no data, fixes come from the APs' poses where there are any."""
-
-    def prepare() -> RadioMap | None:
-        if data:
-            return RadioMap.from_bytes(data)
-        return build_map(pipeline.site, Survey.empty()) if can_map(pipeline.site, Survey.empty()) else None
-
-    radio_map = await asyncio.to_thread(prepare)
-    pipeline.use(await asyncio.to_thread(pipeline.prepare, radio_map) if radio_map else None, version)
-    if radio_map and data:
-        header, quality = radio_map.header, radio_map.header.quality
-        log.info("map live", version=version, samples=header.samples, held_out_error_m=quality.mean_m)
-        if quality.suspect_sessions or quality.left_out:
-            log.warning(
-                "survey looks wrong in part", sessions=quality.suspect_sessions, samples_left_out=quality.left_out
-            )
 
 
 class MapKeeper:
-    def __init__(self, pipeline: Pipeline, store: Store) -> None:
+    def __init__(self, config: Config, pipeline: Pipeline, store: Store) -> None:
+        self.config = config
         self._pipeline, self._store, self._site_key = pipeline, store, maps.site_key(pipeline.site)
         self.on_change: Callable[[], None] = lambda: None
         self.on_map: Callable[[int, bytes], None] = lambda version, data: None
@@ -73,7 +50,7 @@ class MapKeeper:
 
     async def start(self) -> None:
         await self._look()
-        if not self._pipeline.matcher:
+        if not self._pipeline.map:
             await serve(self._pipeline, self._pipeline.version, None)
 
     async def run(self) -> None:
@@ -125,13 +102,13 @@ class MapKeeper:
         newest = self._newest
         eager = not newest or self._damaged or newest.removals != self.counts.removals
         eager = eager or bool(newest and self.counts.samples > EAGER_GROWTH * newest.samples)
-        waited = now_s - self._built_s >= self._pipeline.config.map.rebuild_every_s
+        waited = now_s - self._built_s >= self.config.map.rebuild_every_s
         return now_s >= self._retry_at_s and (waited or (eager and now_s - self._changed_s >= QUIET_S))
 
     async def _rebuild(self) -> None:
-        started_s, revision, storage = time.monotonic(), self.counts.revision, self._pipeline.config.storage
+        started_s, revision, storage = time.monotonic(), self.counts.revision, self.config.storage
         self._built_s = started_s
-        code, cause = await _run_worker(rebuild.Job(self._pipeline.site, storage.dir, storage.keep_maps))
+        code, cause = await run_rebuild(rebuild.Job(self._pipeline.site, storage.dir, storage.keep_maps))
         self.rebuild_s = time.monotonic() - started_s
         outcome = {0: "ok", rebuild.REJECTED: "rejected"}.get(code, "failed")
         self.rebuilds[outcome] += 1
@@ -145,27 +122,3 @@ class MapKeeper:
             log.warning(f"rebuild {outcome}; the old map stays live", cause=cause)
         self.on_change()
         self.poke()
-
-
-async def _run_worker(job: rebuild.Job) -> tuple[int, str]:
-    """Its exit code, and the cause if that is not 0."""
-    pipe = asyncio.subprocess.PIPE
-    try:
-        worker = await asyncio.create_subprocess_exec(*children.command(rebuild.__name__), stdin=pipe, stderr=pipe)
-    except OSError as error:
-        return 1, f"the rebuild worker cannot start: {error}"
-    assert worker.stdin and worker.stderr  # noqa: PT018
-    try:
-        async with asyncio.timeout(TIMEOUT_S):
-            worker.stdin.write(msgspec.json.encode(job) + b"\n")
-            said = (await worker.stderr.read()).decode(errors="replace").strip()
-            code = await worker.wait()
-    except TimeoutError:
-        return 1, f"the rebuild took more than {TIMEOUT_S:g} s"
-    finally:
-        worker.stdin.close()
-        if worker.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
-                worker.kill()
-            await worker.wait()
-    return code, said.rsplit("\n", 1)[-1] if code >= 0 else f"the rebuild worker died of signal {-code}"

@@ -5,16 +5,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from fpstream.config.schema import Config
-from fpstream.model.records import AOA_VAR, Batch
-from fpstream.pipeline.grouping import Grouper, Liveness
-from fpstream.wire.payloads import Reading
-from fpstream.wire.readings import as_sent
+from fpstream.model.observations import Batch
+from fpstream.pipeline.grouping import Grouper
+from fpstream.pipeline.liveness import Liveness
+from fpstream.wire.raw import RawReading, as_sent
 from fpstream.wire.survey import Mark
 
 MAX_SAMPLES = 100  # of one mark, spread over its time; more at one place add nothing
 MAX_BYTES = 16 << 20  # of one mark's snapshots
 
-Scan = dict[str, Reading]
+Scan = dict[str, RawReading]
 
 
 @dataclass(slots=True)
@@ -37,7 +37,7 @@ class Marks:
         self._ap_ids = config.site.ap_ids
         # With a window of 0 the APs report out of step, and a sample is what they say within `max_age_s`.
         self.window_s = config.grouping.window_s or config.grouping.max_age_s
-        self._grouper: Grouper[Reading] = Grouper(liveness, self.window_s, 0.0, 4 * config.limits.marks)
+        self._grouper: Grouper[RawReading] = Grouper(liveness, self.window_s, 0.0, 4 * config.limits.marks)
         self.open: dict[str, Collection] = {}  # by device
         self.on_scan: Callable[[Mark, Scan], None] = lambda mark, scan: None
 
@@ -50,13 +50,11 @@ class Marks:
             return
         self._collect(batches[0].received_s)
         for batch in batches:
-            for row, device in enumerate(batch.devices):
-                collection = self.open.get(device)
+            for row, reading in enumerate(batch.readings):
+                collection = self.open.get(reading.device)
                 during = collection and 0 <= batch.received_s - collection.start_s <= collection.mark.seconds
-                if during and (reading := as_sent(batch, row)):
-                    self._grouper.add(
-                        device, batch.ap, reading, batch.received_s, batch.seqs[row], batch.values[row][AOA_VAR]
-                    )
+                if during and (raw := as_sent(batch, row)):
+                    self._grouper.add(reading.device, batch.ap, raw, batch.received_s, reading.seq, reading.checksum)
         self._collect(batches[-1].received_s)
 
     def finish(self, collection: Collection, now_s: float) -> None:

@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -16,7 +17,7 @@ from fpstream.mapping.assemble import can_map
 from fpstream.mapping.build import build_map
 from fpstream.model.errors import FpstreamError, MapError
 from fpstream.model.site import Site
-from fpstream.radiomap.map import RadioMap
+from fpstream.radiomap.file import decode_map, encode_map
 from fpstream.service import children
 from fpstream.storage import maps, samples
 from fpstream.storage.database import Database
@@ -35,18 +36,19 @@ def rebuild(job: Job) -> int:
     site, key, previous = job.site, maps.site_key(job.site), None
     with Database(Path(job.folder), create=False, verify=False) as database:
         survey, _, counts = samples.load(database, site.ap_ids)
-        survey = survey.with_readings(survey.scans.ap < len(site.aps))  # APs that have left the config
+        is_in_config = survey.scans.ap < len(site.aps)
+        survey = replace(survey, scans=survey.scans.keep(is_in_config))
         with database.transaction(write=False) as sql:
             kept = maps.versions(sql)
         # A map may get worse when samples are removed or the site changes: the operator asked for that.
         if kept and (kept[0].removals, kept[0].site) == (counts.removals, key):
             with contextlib.suppress(MapError):
-                previous = RadioMap.from_bytes(maps.read(database.folder, kept[0].version))
-        entry, data = maps.Version(0, time.time(), 0, counts.revision, counts.removals, key, None, ""), b""
+                previous = decode_map(maps.read(database.folder, kept[0].version))
+        entry, data = maps.Version(0, time.time(), 0, counts.revision, counts.removals, key), b""
         if can_map(site, survey):
             radio_map = build_map(site, survey, previous)
             entry = entry._replace(samples=radio_map.header.samples, error_m=radio_map.header.quality.mean_m)
-            data = radio_map.to_bytes()
+            data = encode_map(radio_map)
         return maps.add(database, entry, data, job.keep)
 
 

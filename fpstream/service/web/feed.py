@@ -1,24 +1,20 @@
-"""What the page shows: the site, the latest fixes, and the map's layers."""
+"""What the page shows: the site and the latest fixes."""
 
 import contextlib
 import math
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
-
-from fpstream.estimators.error_bound import expected_error_m
+from fpstream.kinds import AOA
 from fpstream.model.antenna import line_axis
 from fpstream.model.errors import BadMessageError
-from fpstream.model.records import AOA, Batch, Event, Fix
-from fpstream.radiomap.map import LOG_HEARD, MEAN, WEIGHT, RadioMap
+from fpstream.model.fixes import Fix
+from fpstream.model.observations import Batch
+from fpstream.pipeline.step import Results
+from fpstream.service.daemon import Daemon
 from fpstream.wire.payloads import Parser
 
-if TYPE_CHECKING:
-    from fpstream.service.daemon import Daemon
-
 MAX_SHOWN = 2000  # devices; the page says how many more there are
-MAX_LAYER_SIDE = 300  # cells
 MAX_VIEWERS = 16
 BEARING_S = 3.0
 
@@ -28,7 +24,7 @@ _parse_truth = Parser(dict[str, tuple[float, float]])
 class Feed:
     """Holds each device's latest fix in memory, until the device is lost."""
 
-    def __init__(self, daemon: "Daemon") -> None:
+    def __init__(self, daemon: Daemon) -> None:
         self._daemon = daemon
         self._fixes: dict[str, Fix] = {}
         self._truth: dict[str, tuple[float, float]] = {}
@@ -43,12 +39,12 @@ class Feed:
             daemon.route(f"{daemon.config.mqtt.prefix}/sim/truth", self._note_truth, qos=0)
 
     def site(self) -> dict[str, Any]:
-        config, matcher = self._daemon.config, self._daemon.pipeline.matcher
+        config, radio_map = self._daemon.config, self._daemon.pipeline.map
         bounds, floors = config.site_table.bounds, {ap.floor for ap in config.aps}
         floors |= {zone.floor for zone in config.zones} | {plan.floor for plan in config.plans}
-        if matcher:
-            lattice = matcher.map.header.lattice
-            bounds, floors = bounds or lattice.bounds, floors | set(lattice.floors)
+        if radio_map:
+            grid = radio_map.header.grid
+            bounds, floors = bounds or grid.bounds, floors | set(grid.floors)
         bounds = bounds or next((plan.bounds for plan in config.plans if plan.bounds), (0, 0, 20, 20))
         aps = [
             {
@@ -87,7 +83,8 @@ class Feed:
             "marks": {device: len(collection.scans) for device, collection in daemon.marks.open.items()},
         }
 
-    def _note_fixes(self, fixes: list[Fix], _events: list[Event], now_s: float) -> None:
+    def _note_fixes(self, results: Results, now_s: float) -> None:
+        fixes = results.fixes
         self._fixes.update((fix.device, fix) for fix in fixes)
         if self._truth:
             self._true_at_fix |= {fix.device: self._truth[fix.device] for fix in fixes if fix.device in self._truth}
@@ -102,36 +99,13 @@ class Feed:
             self._heard.clear()
             return
         for batch in batches:
-            if not self._daemon.pipeline.matcher and len(self._heard) < MAX_SHOWN:
-                self._heard |= dict.fromkeys(batch.devices)
-            for device, angles in self._angles.items():
-                if device in batch.devices and not math.isnan(aoa := batch.values[batch.devices.index(device)][AOA]):
-                    angles[batch.ap] = aoa, batch.received_s
+            if not self._daemon.pipeline.map and len(self._heard) < MAX_SHOWN:
+                self._heard |= dict.fromkeys(reading.device for reading in batch.readings)
+            for reading in batch.readings:
+                for observation in reading.observations if reading.device in self._angles else ():
+                    if observation.kind == AOA.number:
+                        self._angles[reading.device][batch.ap] = observation.value, batch.received_s
 
     def _note_truth(self, _topic: str, payload: bytes) -> None:
         with contextlib.suppress(BadMessageError):
             self._truth = _parse_truth(payload)
-
-
-def layer(radio_map: RadioMap, name: str, floor: int, ap: int) -> dict[str, Any] | None:
-    """One of "coverage", "error", "rssi" and "angle", as columns of values with null where there is none."""
-    lattice = radio_map.header.lattice
-    if floor not in lattice.floors:
-        return None
-    level, values = lattice.floors.index(floor), np.full(lattice.shape[1:], np.nan)
-    if name == "coverage":
-        values[:] = 100 * radio_map.cells.support[level]
-    elif name == "error":
-        values[:] = expected_error_m(radio_map)[level]
-    elif (cells := radio_map.layer(level, ap, int(name == "angle"))) is None:
-        return None
-    elif name == "rssi":
-        values[radio_map.window(level, ap).slices[1:]] = np.where(
-            cells[..., LOG_HEARD] > np.log(0.1), cells[..., MEAN], np.nan
-        )
-    else:
-        likeliest = cells[..., WEIGHT].argmax(axis=-1)[..., None]
-        values[radio_map.window(level, ap).slices[1:]] = np.take_along_axis(cells[..., MEAN], likeliest, -1)[..., 0]
-    values[~np.isfinite(radio_map.cells.log_prior[level])] = np.nan
-    stride = math.ceil(max(values.shape) / MAX_LAYER_SIDE)
-    return {"bounds": lattice.bounds, "values": values[::stride, ::stride].round(2).tolist()}

@@ -2,22 +2,19 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, get_args
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from fpstream.pipeline.health import Kind
-
-if TYPE_CHECKING:
-    from fpstream.service.daemon import Daemon
+from fpstream.pipeline.findings import ADVICE
+from fpstream.service.daemon import Daemon
 
 BAD_KINDS = ("encoding", "field", "limit", "map", "shape", "snapshots", "survey", "topic")
 LATENCY_BUCKETS_S = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0)
 
 
-def registry_of(daemon: "Daemon") -> CollectorRegistry:
+def registry_of(daemon: Daemon) -> CollectorRegistry:
     registry = CollectorRegistry()
     registry.register(_Counters(daemon))
     ProcessCollector("fpstream", registry=registry)
@@ -28,19 +25,19 @@ def registry_of(daemon: "Daemon") -> CollectorRegistry:
 
 
 class _Counters(Collector):
-    def __init__(self, daemon: "Daemon") -> None:
+    def __init__(self, daemon: Daemon) -> None:
         self._daemon = daemon
 
     def collect(self) -> Iterator[Metric]:
         daemon, pipeline, status = self._daemon, self._daemon.pipeline, self._daemon.status()
         for name, about, value in (
-            ("readings", "Readings taken in.", pipeline.counts["readings"]),
-            ("shed_readings", "Readings dropped under overload.", pipeline.counts["shed"]),
+            ("readings", "Readings taken in.", pipeline.intake.readings),
+            ("shed_readings", "Readings dropped under overload.", daemon.positioning.shed),
             ("backlogs_dropped", "Reconnections made to drop the broker's backlog.", daemon.readings.backlogs),
-            ("late_readings", "Readings that came after their group had closed.", pipeline.grouper.late),
-            ("repeated_readings", "Identical snapshots from a stuck AP.", pipeline.grouper.repeated),
-            ("unfixed_groups", "Groups of readings that gave no fix.", pipeline.counts["unfixed"]),
-            ("pipeline_failures", "Internal errors.", pipeline.counts["failures"]),
+            ("late_readings", "Readings that came after their group had closed.", pipeline.intake.grouper.late),
+            ("repeated_readings", "Identical snapshots from a stuck AP.", pipeline.intake.grouper.repeated),
+            ("unfixed_groups", "Groups of readings that gave no fix.", pipeline.unfixed),
+            ("pipeline_failures", "Internal errors.", daemon.positioning.failures),
             ("fixes", "Fixes sent out.", daemon.output.fixes),
             ("events", "Events sent out.", daemon.output.events),
             ("evicted_devices", "Devices dropped at the device limit.", pipeline.devices.evicted),
@@ -67,10 +64,10 @@ class _Counters(Collector):
             acks = {outcome: daemon.desk.acks[outcome] for outcome in ("ok", "retry", "refused")}
             yield _by("survey_acks", "Survey acknowledgements.", "outcome", acks)
         live = GaugeMetricFamily("fpstream_ap_live", "1 if the AP published in the last 10 s.", labels=["ap"])
-        pipeline.liveness.expire(time.monotonic())
+        pipeline.intake.liveness.expire(time.monotonic())
         for n, ap in enumerate(pipeline.site.aps):
-            live.add_metric([ap.id], pipeline.liveness.mask >> n & 1)
-        about = f"1 for each problem that an AP has: {', '.join(get_args(Kind))}."
+            live.add_metric([ap.id], pipeline.intake.liveness.mask >> n & 1)
+        about = f"1 for each problem that an AP has: {', '.join(ADVICE)}."
         problem = GaugeMetricFamily("fpstream_ap_problem", about, labels=["ap", "problem"])
         amount = GaugeMetricFamily(
             "fpstream_ap_problem_amount", "Its size, in degrees or dB.", labels=["ap", "problem"]

@@ -10,7 +10,6 @@ import hmac
 from collections.abc import AsyncIterator
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 from aiohttp import web
@@ -19,15 +18,13 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from fpstream.config.schema import is_loopback
 from fpstream.model.errors import BadMessageError, ConfigError, StoreError
+from fpstream.service.daemon import Daemon
 from fpstream.service.logs import log
-from fpstream.service.web import feed
+from fpstream.service.web import feed, layers
 from fpstream.service.web.metrics import registry_of
 from fpstream.storage import samples
-from fpstream.storage.files import token_of
+from fpstream.storage.secrets import token_of
 from fpstream.wire.survey import Ack, parse_mark
-
-if TYPE_CHECKING:
-    from fpstream.service.daemon import Daemon
 
 MAX_PLACES = 20_000
 PAGE = {"/": "index.html", "/page.css": "page.css", "/page.js": "page.js", "/draw.js": "draw.js"}  # these hold no data
@@ -46,7 +43,7 @@ def _json(value: object, status: int = 200) -> web.Response:
 
 
 class Routes:
-    def __init__(self, daemon: "Daemon") -> None:
+    def __init__(self, daemon: Daemon) -> None:
         self._daemon, self._token = daemon, token_of(daemon.config)
         self._feed, self._registry = feed.Feed(daemon), registry_of(daemon)
 
@@ -100,7 +97,7 @@ class Routes:
     async def layer(self, request: web.Request) -> web.Response:
         pipeline, query = self._daemon.pipeline, request.query
         which = request.match_info["name"], int(query["floor"]), pipeline.site.ap_ids.index(query["ap"])
-        return _json(await asyncio.to_thread(feed.layer, pipeline.matcher.map, *which) if pipeline.matcher else None)
+        return _json(await asyncio.to_thread(layers.layer, pipeline.map, *which) if pipeline.map else None)
 
     async def plan(self, request: web.Request) -> web.StreamResponse:
         return web.FileResponse(Path(self._daemon.config.plans[int(request.match_info["number"])].image))
@@ -120,7 +117,7 @@ class Routes:
 
 
 @contextlib.asynccontextmanager
-async def listen(daemon: "Daemon") -> AsyncIterator[None]:
+async def listen(daemon: Daemon) -> AsyncIterator[None]:
     """Each further worker listens one port higher."""
     routes, (host, port) = Routes(daemon), daemon.config.http.address
     app = web.Application(middlewares=[routes.guard], client_max_size=1 << 16)

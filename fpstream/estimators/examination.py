@@ -1,0 +1,114 @@
+"""A scan beside the map at its estimate: its Fisher matrix, how well it fits, and each observation's residual.
+
+The Fisher matrix is J = Σ g gᵀ / σ² over the observations used, where g is the gradient in position of the path that
+explains one best, and σ² is its noise between repeats.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fpstream.estimators.evidence import ErrorModel, Evidence, Model, is_usable
+from fpstream.estimators.likelihood import Spot, fit_offset, miss_of, paths_at
+from fpstream.estimators.protocol import Estimate, Residual
+from fpstream.kinds.paths import Path
+from fpstream.model.antenna import end_fire_stretch
+from fpstream.model.compiling import jitable
+from fpstream.model.maths import student_t
+from fpstream.model.matrix import Symmetric, Vector, information, isotropic, plus, store
+from fpstream.model.numeric import Records
+from fpstream.model.observations import Observation
+from fpstream.radiomap.cells import Layer
+
+MAX_SURPRISE = 9.0  # three standard deviations: one outlier must not make a whole scan look wrong
+USUALLY_DIRECT = 0.5  # the direct path's weight above which a residual against it says something of the AP
+PRIOR_OBSERVATIONS = 1.0  # with a misfit of 1, so that a scan of one or two cannot seem to fit perfectly
+OWN_PRIOR_OBSERVATIONS = 1.5  # with a misfit of 0, so that one stray angle cannot make a device look lost
+NO_WEIGHT = 1e-9
+
+
+class _Match(NamedTuple):
+    """The path that explains an observation best."""
+
+    gradient: Vector
+    surprise: float  # e² / σ² − 2 log(its share of the paths' weight): a rare path is a surprise too
+    is_stray: bool  # a stray explains it better still
+    expected: float  # the paths' whole weight
+    direct_error: float
+
+
+@jitable
+def _match(model: Model, spot: Spot, observation: Observation, shift: float) -> _Match:
+    errors: ErrorModel = model.kinds[observation.kind]
+    rows = paths_at(model, spot, observation)
+    gradient = Vector(0.0, 0.0)
+    best_density = squared = expected = 0.0
+    best_weight = NO_WEIGHT
+    direct_error = math.nan
+    for row in rows:
+        path: Path = model.paths[row]
+        error, variance = miss_of(path, spot, observation, errors.period)
+        error -= shift
+        expected += path.weight
+        if row == rows.start and path.weight > USUALLY_DIRECT:
+            direct_error = error
+        density = path.weight * student_t(error, variance)
+        if density > best_density:
+            best_density = density
+            best_weight = path.weight
+            squared = error * error / variance
+            gradient = Vector(np.float64(path.slope_x), np.float64(path.slope_y))
+    surprise = squared + 2 * math.log((expected + NO_WEIGHT) / best_weight)
+    is_stray = best_density <= (1 - expected) * errors.stray_density
+    return _Match(gradient, min(surprise, MAX_SURPRISE), is_stray, expected, direct_error)
+
+
+@jitable
+def _information(model: Model, spot: Spot, observation: Observation, gradient: Vector) -> Symmetric:
+    layer: Layer = model.layers[spot.floor_index, observation.ap, observation.kind]
+    stretch = end_fire_stretch(observation.value) if layer.is_sine else 1.0
+    return information(gradient, layer.noise * stretch**2 + observation.variance)
+
+
+@jitable
+def _offset_db(model: Model, evidence: Evidence, spot: Spot) -> float:
+    offset_db = evidence.offset_db
+    for kind in range(len(model.kinds)):
+        if model.kinds[kind].has_device_offset:
+            observations = evidence.observations[evidence.start[kind] : evidence.start[kind + 1]]
+            offset_db += fit_offset(model, evidence, observations, spot).shift_db
+    return offset_db
+
+
+@jitable
+def examine(
+    model: Model, evidence: Evidence, scan: Records, spot: Spot, estimate: Estimate, residuals: Records
+) -> None:
+    """An observation that was not used still gets its residual, so that a mended AP can be cleared.
+
+    The misfit is the mean surprise. With its offset fitted, RSSI fits almost anywhere and would hide the misfit of the
+    sharper kinds, so theirs counts if it is the larger.
+    """
+    estimate.offset_db = _offset_db(model, evidence, spot)
+    fisher = isotropic(0.0)
+    surprise = count = PRIOR_OBSERVATIONS
+    sharp_surprise, sharp_count = 0.0, OWN_PRIOR_OBSERVATIONS
+    for k in range(len(scan)):
+        observation: Observation = scan[k]
+        residual: Residual = residuals[k]
+        has_offset = model.kinds[observation.kind].has_device_offset
+        match = _match(model, spot, observation, estimate.offset_db if has_offset else 0.0)
+        residual.error = match.direct_error
+        residual.is_used = is_usable(model, observation)
+        if not residual.is_used:
+            continue
+        surprise += match.expected * match.surprise
+        count += match.expected
+        if not has_offset:
+            sharp_surprise += match.expected * match.surprise
+            sharp_count += match.expected
+        if not match.is_stray:
+            fisher = plus(fisher, _information(model, spot, observation, match.gradient))
+    store(estimate.fisher, fisher)
+    estimate.misfit = max(surprise / count, sharp_surprise / sharp_count)

@@ -1,0 +1,94 @@
+"""The default estimator: the map as a likelihood, and the geometric median of the posterior."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fpstream.estimators.ellipse import ODD_MISFITS, Calibration, draw_ellipses
+from fpstream.estimators.evidence import Evidence, Model, gather, model_of, room_for
+from fpstream.estimators.examination import examine
+from fpstream.estimators.likelihood import spot_at
+from fpstream.estimators.methods import Matching
+from fpstream.estimators.protocol import Estimate, Estimates, Hint, Residual
+from fpstream.estimators.quadtree import MAX_LEAVES, Box, Leaf, integrate
+from fpstream.estimators.summary import summarise
+from fpstream.kinds import KINDS
+from fpstream.model.compiling import compiled, jitable
+from fpstream.model.numeric import Index, Mask, Records
+from fpstream.model.observations import Scans
+from fpstream.radiomap.map import RadioMap
+
+
+class _Search(NamedTuple):
+    model: Model
+    odd_misfit: float
+    room: Evidence
+    leaves: Records
+
+
+@jitable
+def _box_in_cells(model: Model, hint: Hint) -> Box:
+    return Box(
+        x_min=(hint.x_min - model.x_m) / model.cell_m,
+        y_min=(hint.y_min - model.y_m) / model.cell_m,
+        x_max=(hint.x_max - model.x_m) / model.cell_m,
+        y_max=(hint.y_max - model.y_m) / model.cell_m,
+    )
+
+
+@compiled
+def _estimate(search: _Search, start: Index, observations: Records, hints: Records, out: Estimates) -> None:
+    """Search within each hint's box first, and everywhere if the scan does not fit there."""
+    model = search.model
+    everywhere = Box(-math.inf, -math.inf, math.inf, math.inf)
+    for n in range(len(hints)):
+        estimate: Estimate = out.rows[n]
+        scan = observations[start[n] : start[n + 1]]
+        residuals = out.residuals[start[n] : start[n + 1]]
+        evidence = gather(model, scan, hints[n], search.room)
+        for box in (_box_in_cells(model, hints[n]), everywhere):
+            leaves = search.leaves[: integrate(model, evidence, box, search.leaves)]
+            estimate.found = len(leaves) > 0
+            if estimate.found:
+                point = summarise(model, leaves, estimate, out.floor_chance[n])
+                spot = spot_at(model, estimate.floor_index, point.x, point.y, 0.0)
+                examine(model, evidence, scan, spot, estimate, residuals)
+            if box.x_min == -math.inf or (estimate.found and estimate.misfit < search.odd_misfit):
+                break
+
+
+class Posterior:
+    kinds = KINDS
+
+    def __init__(self, radio_map: RadioMap) -> None:
+        self._map, header = radio_map, radio_map.header
+        self._is_mapped = np.asarray(radio_map.knows.any(axis=1, keepdims=True))
+        self._calibration = Calibration.of(header.trust, header.grid)
+        odd_misfit = ODD_MISFITS * header.trust.typical_misfit
+        self._search = _Search(model_of(radio_map), odd_misfit, room_for(0), Leaf.zeros(MAX_LEAVES))
+        self.use_aps(np.ones(len(header.ap_ids), bool), self._is_mapped)
+
+    def use_aps(self, live: Mask, trusted: Mask) -> None:
+        model = self._search.model
+        for ap in np.flatnonzero(live != model.live).tolist():
+            for floor_index in self._map.floor_indices(ap):
+                log_silent = self._map.hearing(floor_index, ap)["log_silent"]
+                its_cells = model.log_silence[floor_index][self._map.window(floor_index, ap).slices]
+                its_cells += log_silent if live[ap] else -log_silent
+        model.live[:] = live
+        model.trusted[:] = trusted & self._is_mapped
+
+    def estimate(self, scans: Scans, hints: Records) -> Estimates:
+        observations = len(scans.observations)
+        if observations > len(self._search.room.observations):
+            self._search = self._search._replace(room=room_for(observations))
+        floor_chance = np.zeros((len(scans), len(self._map.header.grid.floors)))
+        estimates = Estimates(Estimate.zeros(len(scans)), floor_chance, Residual.zeros(observations))
+        _estimate(self._search, scans.start, scans.observations, hints, estimates)
+        draw_ellipses(estimates.rows, self._calibration)
+        return estimates
+
+
+def posterior(radio_map: RadioMap, _matching: Matching) -> Posterior:
+    return Posterior(radio_map)

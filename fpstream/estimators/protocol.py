@@ -1,0 +1,88 @@
+"""What an estimator is given, and what it returns."""
+
+import math
+from collections.abc import Callable
+from pkgutil import resolve_name
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from fpstream.estimators.methods import METHODS, Matching
+from fpstream.kinds import Kind
+from fpstream.model.matrix import Symmetric
+from fpstream.model.numeric import Mask, Real, Record, Records
+from fpstream.model.observations import Scans
+from fpstream.radiomap.map import RadioMap
+
+
+class Hint(Record, gc=False):
+    """What is known of a device before its scan. The defaults say nothing."""
+
+    offset_db: float = 0.0  # how much stronger it is than the survey's device
+    silence_counts: bool = True  # a live AP that is not in the scan did not hear it
+    # The box that it is probably in. An estimator may look there first, but must not be bound by it.
+    x_min: float = -math.inf
+    y_min: float = -math.inf
+    x_max: float = math.inf
+    y_max: float = math.inf
+
+
+_NO_HINT = Hint.array([Hint()])
+
+
+def no_hints(count: int) -> Records:
+    return _NO_HINT.repeat(count)
+
+
+class Estimate(Record, gc=False):
+    """From one scan alone. The rest means nothing unless it is `found`."""
+
+    found: bool
+    is_ambiguous: bool  # the posterior has separate peaks
+    x_m: float
+    y_m: float
+    floor_index: int
+    cov: Symmetric  # holds the device 95% of the time
+    spread: Symmetric  # the posterior's own covariance, which `cov` is calibrated from
+    fisher: Symmetric
+    crlb_m: float  # NaN where the Fisher matrix is singular
+    misfit: float  # the mean squared error of its observations, in variances
+    offset_db: float
+
+
+class Residual(Record, gc=False):
+    """One observation beside the map, at its scan's estimate."""
+
+    is_used: bool
+    error: float  # against the direct path, less the device's offset; NaN where the map expects none
+
+
+class Estimates(NamedTuple):
+    rows: Records  # (N,) of Estimate
+    floor_chance: Real  # (N, floors of the map)
+    residuals: Records  # (K,) of Residual
+
+    @property
+    def xy(self) -> Real:
+        """(N, 2), NaN where there is no estimate."""
+        xy = np.column_stack([self.rows["x_m"], self.rows["y_m"]])
+        return np.where(self.rows["found"][:, None], xy, np.nan)
+
+
+class Estimator(Protocol):
+    """Bound to one map. At first every AP is live and trusted."""
+
+    @property
+    def kinds(self) -> tuple[Kind, ...]:
+        """Those that its position rests on."""
+
+    def use_aps(self, live: Mask, trusted: Mask) -> None:
+        """Only a `live` (APs,) AP's silence is evidence, and only `trusted` (APs, kinds) observations are."""
+
+    def estimate(self, scans: Scans, hints: Records) -> Estimates:
+        """Each scan's estimate must not depend on the others."""
+
+
+def estimator_for(radio_map: RadioMap, matching: Matching) -> Estimator:
+    factory: Callable[[RadioMap, Matching], Estimator] = resolve_name(METHODS[matching.method])
+    return factory(radio_map, matching)

@@ -1,0 +1,13 @@
+"""The kinds of measurement, each in a home of its own. The rest of the code loops over KINDS.
+
+SciPy's parts load on first use here, so that commands which only read messages start quickly.
+"""
+
+from fpstream.kinds.angle import AOA, ELEVATION
+from fpstream.kinds.kind import Kind
+from fpstream.kinds.rssi import RSSI
+
+__all__ = ["AOA", "ELEVATION", "KINDS", "LEADING_KINDS", "RSSI", "Kind"]
+
+KINDS: tuple[Kind, ...] = (RSSI, AOA, ELEVATION)  # in the order of their `number`; add a new one at the end
+LEADING_KINDS = tuple(kind for kind in KINDS if kind.lead is kind)  # any one of these makes a reading

@@ -1,0 +1,80 @@
+"""Whether an AP has been turned, mirrored or moved."""
+
+import numpy as np
+
+from fpstream.kinds.angle.bearing import UNSURVEYED_DEG
+from fpstream.kinds.kind import MIN_SPOTS, ApFit, Trial, Verdict
+from fpstream.model.maths import wrap_deg
+from fpstream.model.numeric import Real
+
+TURN_DEG = 4.0  # the least turn that is named: twice a careful installer's error
+SURVEY_TURN_DEG = 8.0  # the map allows for any heading, so only one that looks like a mistake is named
+HALF_TURN_DEG = 170.0  # swapping I and Q turns a planar array half round
+SPREADS = 2.5  # an angle this many of its usual spreads from an explanation does not fit it
+MIN_WIDTH_DEG = 3.0  # nor is it held to less, since the fix that it is judged by has an error too
+MIRROR_SLACK_DEG = 6.0  # mirroring doubles the heading's error
+TURN_DOUBTS = 4.5  # standard errors; many, because every AP is judged every second
+MEDIAN_ERROR = 1.86  # a median's standard error is this times the median absolute deviation, over √n
+MIN_RESPONSE = 0.2  # toward end-fire, a turn hardly changes a line array's angle
+
+# Shares of the angles that fit an explanation.
+TURNED_SHARE = 0.5
+MIRRORED_SHARE = 0.6  # more, since angles near boresight fit their own mirror image
+MIRRORED_LEAD = 0.4  # over the share that fits as it is, for the same reason
+MOVED_SHARE = 0.22  # under this, too few fit for blockers to be the cause
+
+
+def judge_heading(fit: ApFit) -> Verdict | None:
+    turn_deg = abs(fit.heading_error_deg or 0)
+    if fit.mirrored or turn_deg > HALF_TURN_DEG:
+        return Verdict("mirrored")
+    return Verdict("turned", fit.heading_error_deg) if turn_deg > SURVEY_TURN_DEG else None
+
+
+def judge_angles(trial: Trial) -> Verdict | None:
+    """Try three explanations of the residuals: that nothing is wrong, a turn, and a mirror."""
+    residual_deg, aoa_deg = trial.seen.residual["aoa"], trial.seen.value["aoa"]
+    spread_deg = trial.fit.angle_spread_deg or UNSURVEYED_DEG
+    width_deg = max(SPREADS * spread_deg, MIN_WIDTH_DEG)
+    turns_deg = _turns_deg(trial)
+    turn_deg, doubt_deg = _circular_median(turns_deg)
+    expected_deg = aoa_deg - residual_deg
+
+    as_it_is = _share_within(residual_deg, width_deg)
+    as_turned = _share_within(turns_deg - turn_deg, width_deg)
+    as_mirrored = _share_within(aoa_deg + expected_deg, width_deg + MIRROR_SLACK_DEG)
+    is_turned = as_turned > TURNED_SHARE
+    if as_mirrored > max(as_it_is + MIRRORED_LEAD, as_turned, MIRRORED_SHARE):
+        return Verdict("mirrored")
+    if is_turned and abs(turn_deg) > HALF_TURN_DEG:
+        return Verdict("mirrored")
+    if is_turned and abs(turn_deg) > trial.leniency * max(TURN_DEG, SPREADS * spread_deg, TURN_DOUBTS * doubt_deg):
+        return Verdict("turned", round(turn_deg, 1))
+    is_well_seen = trial.is_accused or len(residual_deg) >= 2 * MIN_SPOTS  # a misfit alone is weaker evidence
+    if trial.fit.places and is_well_seen and as_it_is < MOVED_SHARE / trial.leniency:
+        return Verdict("moved")
+    return None
+
+
+def _turns_deg(trial: Trial) -> Real:
+    """The turn of the AP that would explain each residual."""
+    xy, pose = trial.seen.xy, trial.pose
+    response = np.full(len(xy), -1.0)  # of the angle, to a turn of one degree
+    if trial.ap.heading_deg is not None:
+        response = wrap_deg(pose.turned(1).angles(xy).aoa_deg - pose.angles(xy).aoa_deg)
+    response = np.where(np.abs(response) < MIN_RESPONSE, -MIN_RESPONSE, response)
+    turns_deg: Real = trial.seen.residual["aoa"] * (-1 if trial.fit.mirrored else 1) / response
+    return turns_deg
+
+
+def _circular_median(angles_deg: Real) -> tuple[float, float]:
+    """The median, and its standard error."""
+    mean_deg = np.degrees(np.angle(np.exp(1j * np.radians(angles_deg)).sum()))
+    about_mean = wrap_deg(angles_deg - mean_deg)
+    median_deg = np.median(about_mean)
+    doubt_deg = MEDIAN_ERROR * np.median(np.abs(about_mean - median_deg)) / len(angles_deg) ** 0.5
+    return float(wrap_deg(median_deg + mean_deg)), float(doubt_deg)
+
+
+def _share_within(error_deg: Real, width_deg: float) -> float:
+    return float((np.abs(wrap_deg(error_deg)) < width_deg).mean())

@@ -1,0 +1,159 @@
+"""What a kind of measurement provides, and what it is given."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from msgspec import Struct
+
+from fpstream.model.geometry import Pose
+from fpstream.model.numeric import Index, Real, Records
+from fpstream.model.places import Places
+from fpstream.model.site import AccessPoint
+
+
+class ApFit(Struct, frozen=True):
+    """What the survey says about one AP."""
+
+    places: int = 0
+    rssi_1m_dbm: float | None = None
+    exponent: float | None = None
+    heading_error_deg: float | None = None
+    mirrored: bool = False
+    angle_spread_deg: float | None = None
+    direct_share: float | None = None
+    rssi_spread_db: float | None = None  # of a reading about the map
+    element_phases_deg: tuple[float, ...] | None = None
+
+
+class Measured(NamedTuple):
+    """One AP's observations of one kind in the survey."""
+
+    place: Index
+    value: Real
+
+
+class ApSurvey(NamedTuple):
+    """All that one AP contributed to the survey."""
+
+    ap: AccessPoint
+    pose: Pose
+    heard: Index  # the place of each of its readings
+    measured: Mapping[str, Measured]  # by kind
+
+
+class Residuals(NamedTuple):
+    """What a trend leaves at the places that measured it, for SLR to complete."""
+
+    place: Index
+    value: Real
+    weight: Real
+    variance: float  # of those values
+    noise: float  # the variance between repeats at one place; 0 if the survey has too few
+
+
+class Patch(NamedTuple):
+    """The cells (ni, nj) of one floor that an AP reaches, with SLR's result there."""
+
+    xy: Real  # (ni, nj, 2)
+    cell_m: float
+    floor: int
+    is_own_floor: bool  # the AP hangs on it
+    residual: Real
+    variance: Real  # of a reading about the trend plus that residual
+
+
+class Trend(Protocol):
+    """What physics and the survey say that one AP measures of one kind."""
+
+    @property
+    def residuals(self) -> Residuals: ...
+
+    @property
+    def is_sine(self) -> bool:
+        """Whether its noise grows by `end_fire_stretch`, as a line array's does."""
+
+    def paths(self, patch: Patch) -> Records:
+        """(ni, nj, paths) of Path: the values to expect in each cell, with their gradients."""
+
+    def describe(self, fit: ApFit, variance: float) -> ApFit:
+        """Add what the operator and the health check should know. `variance` is the mean over a patch."""
+
+
+Trends = Sequence[Trend | None]  # by AP; None where the kind cannot be mapped
+
+
+class Prediction(NamedTuple):
+    """What an AP would measure in free space."""
+
+    mean: Real
+    spread: Real
+
+
+class Sightings(NamedTuple):
+    """What one AP measured of located devices, at one spot of floor each. NaN is "not measured"."""
+
+    xy: Real
+    value: Mapping[str, Real]  # by kind
+    residual: Mapping[str, Real]  # measured less expected on the direct path, and less the device's own offset
+
+
+class Trial(NamedTuple):
+    """The case against one AP."""
+
+    ap: AccessPoint
+    pose: Pose
+    fit: ApFit
+    seen: Sightings
+    is_accused: bool  # it has a finding already
+
+    @property
+    def leniency(self) -> float:
+        """A finding is cleared only at half of what it took to raise it, so that it does not flap."""
+        return 0.5 if self.is_accused else 1.0
+
+
+MIN_SPOTS = 10  # fewer say more about the map's error at those spots than about the AP
+
+
+class Verdict(NamedTuple):
+    problem: str
+    amount: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Kind(ABC):
+    """An error is Student's t about one of the paths that the map expects, or else a stray."""
+
+    number: int  # in observations
+    name: str  # of its field on the wire, and of its columns in tables
+    limits: tuple[float, float]
+    out_of_range_advice: str
+    accompanies: "Kind | None" = None  # if so, it makes no reading alone, and shares that kind's weight and health
+    comes_from_snapshots: bool = False  # where a reading has them, they override what the AP says of this kind
+    period: float = 0.0  # after which values repeat; 0 if they do not
+    stray_density: float = 0.0  # of a value that belongs to no path; above 0 unless it has a device offset
+    has_device_offset: bool = False  # each device shifts all APs' values alike, by an amount that is fitted; one path
+    correlation: float = 0.0  # between APs' errors, until a survey says otherwise
+    correlation_steps: tuple[float, ...] = ()  # the values that a survey chooses from, in order, that one among them
+    advice: Mapping[str, str] = field(default_factory=dict)  # by the problem that `judge` names; may use {amount}
+    survey_advice: Mapping[str, str] = field(default_factory=dict)  # the same for `judge_survey`
+
+    @property
+    def lead(self) -> "Kind":
+        return self.accompanies or self
+
+    @abstractmethod
+    def fit(self, surveys: Sequence[ApSurvey], places: Places, earlier: Mapping[str, Trends]) -> Trends:
+        """Each AP's trend. `earlier` holds those of the kinds before this one."""
+
+    @abstractmethod
+    def predict(self, ap: AccessPoint, pose: Pose, xy: Real, spread: float) -> Prediction | None:
+        """For planning, with `spread` as the noise at its best. None if the AP would not measure this kind."""
+
+    def judge(self, trial: Trial) -> Verdict | None:  # noqa: B027 - a kind need not have a health check
+        """What is wrong with the AP, by the live traffic. All its sightings have a residual of this kind."""
+
+    def judge_survey(self, fit: ApFit) -> Verdict | None:  # noqa: B027
+        """Where the survey contradicts the config."""

@@ -1,0 +1,125 @@
+"""Each AP's RSSI trend, and the scatter about it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from fpstream.kinds.kind import ApFit, ApSurvey, Patch, Residuals
+from fpstream.kinds.paths import planes
+from fpstream.kinds.rssi.path_loss import UNPLACED_HEIGHT_M, Levels, PathLoss, Where, find_source, fit_path_loss
+from fpstream.model.maths import group_means, repeat_squares, shrunk_variance
+from fpstream.model.numeric import Index, Real, Records
+from fpstream.model.places import MIN_REPEATS, Places, repeat_weight
+
+UNSURVEYED_DB = 7.0  # shadowing, and a level at 1 m that is only a guess
+LEAST_SPREAD_DB = 0.5  # RSSI is mostly reported in whole dB
+DEFAULT_WEAKEST_DBM = -95.0  # a usual sensitivity
+WEAKEST_QUANTILE = 0.02  # passes over a few freak readings
+COEFFICIENTS = 3  # fitted to the same places, which makes their residuals look smaller than they are
+
+# How many values of its own it takes to outweigh each prior. An AP's repeats come in bursts, so more of them.
+SITE_PRIOR_PLACES, AP_PRIOR_PLACES, AP_PRIOR_REPEATS = 10, 20, 100
+
+# The scatter may grow with the level: weak readings scatter less, since the weakest go unheard.
+GROWTH_MIN_PLACES = COEFFICIENTS + 1
+GROWTH_RANGE_DB = 12.0  # from an AP's mean level; a few places right under it must not set the slope
+GROWTH_PRIOR_DB2 = 3000.0  # the ridge that holds it at zero until some twenty places span that range
+GROWTH_LIMITS = 0.5, 2.0  # of the factor on the variance
+
+
+@dataclass(frozen=True, slots=True)
+class RssiTrend:
+    path_loss: PathLoss
+    residuals: Residuals
+    usual_dbm: float | None  # the trend's mean over the places that measured it
+    growth: float  # the share by which the variance grows for each dB above that
+    is_sine: bool = False
+
+    def paths(self, patch: Patch) -> Records:
+        rssi_dbm = self.path_loss.rssi_dbm(patch.xy, patch.floor) + patch.residual
+        variance = patch.variance
+        if self.usual_dbm is not None:
+            variance = variance * np.clip(1 + self.growth * (rssi_dbm - self.usual_dbm), *GROWTH_LIMITS)
+        return planes(rssi_dbm, variance, patch.cell_m)[..., None]
+
+    def describe(self, fit: ApFit, variance: float) -> ApFit:
+        fit = replace(fit, rssi_spread_db=round(variance**0.5, 2))
+        if self.usual_dbm is None:
+            return fit
+        fitted = self.path_loss.coefficients
+        return replace(fit, rssi_1m_dbm=round(fitted.rssi_1m_dbm, 2), exponent=round(fitted.exponent, 2))
+
+
+class _OwnFit(NamedTuple):
+    """From one AP's readings alone, at each place where it measured an RSSI."""
+
+    path_loss: PathLoss
+    place: Index
+    trend_dbm: Real
+    residual_db: Real  # of the place's mean
+    weight: Real
+    repeats_db2: Real  # for each sample at a place that has several
+
+
+def weakest_level_dbm(surveys: Sequence[ApSurvey]) -> float:
+    rssi_dbm = np.concatenate([survey.measured["rssi"].value for survey in surveys])
+    return float(np.quantile(rssi_dbm, WEAKEST_QUANTILE)) if len(rssi_dbm) else DEFAULT_WEAKEST_DBM
+
+
+def fit_trends(surveys: Sequence[ApSurvey], places: Places) -> list[RssiTrend | None]:
+    """None for an AP with neither a position nor a reading. APs with few readings lean on the site's scatter."""
+    weakest_dbm = weakest_level_dbm(surveys)
+    fits = [_fit_alone(survey, places, weakest_dbm) for survey in surveys]
+    known = [fit for fit in fits if fit]
+    site_variance = shrunk_variance(np.concatenate([[], *map(_squares, known)]), UNSURVEYED_DB**2, SITE_PRIOR_PLACES)
+    repeats_db2 = np.concatenate([[], *(fit.repeats_db2 for fit in known)])
+    site_noise = float(repeats_db2.mean()) if len(repeats_db2) >= MIN_REPEATS else 0.0
+    growth = _growth(known)
+
+    def pooled(fit: _OwnFit) -> RssiTrend:
+        noise = shrunk_variance(fit.repeats_db2, site_noise, AP_PRIOR_REPEATS) if site_noise else 0.0
+        variance, usual_dbm = UNSURVEYED_DB**2, None
+        if len(fit.place):
+            variance = max(shrunk_variance(_squares(fit), site_variance, AP_PRIOR_PLACES), LEAST_SPREAD_DB**2)
+            usual_dbm = float(fit.trend_dbm.mean())
+        return RssiTrend(
+            fit.path_loss, Residuals(fit.place, fit.residual_db, fit.weight, variance, noise), usual_dbm, growth
+        )
+
+    return [pooled(fit) if fit else None for fit in fits]
+
+
+def _fit_alone(survey: ApSurvey, places: Places, weakest_dbm: float) -> _OwnFit | None:
+    measured, pose, heard = survey.measured["rssi"], survey.pose, np.unique(survey.heard)
+    place, member, counts = np.unique(measured.place, return_inverse=True, return_counts=True)
+    mean_dbm = group_means(member, measured.value)
+    levels = Levels(places.xy[place], places.floor[place], mean_dbm, repeat_weight(counts))
+    if survey.ap.position:
+        path_loss = fit_path_loss(PathLoss(pose.x, pose.y, pose.height_m, survey.ap.floor), levels)
+    elif len(place):
+        silent = Where(np.delete(places.xy, heard, axis=0), np.delete(places.floor, heard))
+        path_loss = find_source(levels, silent, weakest_dbm, places.spacing_m)
+    elif len(heard):  # it measured other kinds alone, and is somewhere among the places that it heard
+        x, y = places.xy[heard].mean(axis=0)
+        path_loss = PathLoss(x, y, UNPLACED_HEIGHT_M, int(places.floor[heard[0]]))
+    else:
+        return None
+    trend_dbm = path_loss.rssi_dbm(levels.xy, levels.floor)
+    repeats_db2 = repeat_squares(measured.value - mean_dbm[member], counts[member])
+    return _OwnFit(path_loss, place, trend_dbm, mean_dbm - trend_dbm, levels.weight, repeats_db2)
+
+
+def _squares(fit: _OwnFit) -> Real:
+    return fit.residual_db**2 * (1 + COEFFICIENTS / max(len(fit.place), 1))
+
+
+def _growth(fits: list[_OwnFit]) -> float:
+    """The ridge slope of each squared residual, as a share of its AP's mean one, against the level."""
+    rich = [fit for fit in fits if len(fit.place) >= GROWTH_MIN_PLACES and fit.residual_db.any()]
+    above_db = np.concatenate([[], *(fit.trend_dbm - fit.trend_dbm.mean() for fit in rich)])
+    above_db = above_db.clip(-GROWTH_RANGE_DB, GROWTH_RANGE_DB)
+    shares = np.concatenate([[], *(fit.residual_db**2 / np.mean(fit.residual_db**2) for fit in rich)])
+    return float(above_db @ shares / (above_db @ above_db + GROWTH_PRIOR_DB2))

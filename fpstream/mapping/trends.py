@@ -1,0 +1,53 @@
+"""Sorts a survey by AP, and has each kind fit its trends."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fpstream.kinds import KINDS, RSSI, Kind
+from fpstream.kinds.kind import ApSurvey, Measured, Trend, Trends
+from fpstream.kinds.rssi.trend import RssiTrend, weakest_level_dbm
+from fpstream.mapping.coverage import Coverage, assumed_ranges_m
+from fpstream.model.geometry import Pose
+from fpstream.model.observations import Survey
+from fpstream.model.places import Places
+from fpstream.model.site import Site
+
+
+class FittedAp(NamedTuple):
+    ap: int
+    coverage: Coverage
+    trends: dict[Kind, Trend]
+
+
+class FittedSite(NamedTuple):
+    aps: list[FittedAp]  # those with a position or a reading
+    weakest_dbm: float
+
+
+def fit_site(site: Site, survey: Survey, places: Places) -> FittedSite:
+    surveys = _by_ap(site, survey, places)
+    trends: dict[str, Trends] = {}
+    for kind in KINDS:
+        trends[kind.name] = kind.fit(surveys, places, trends)
+    weakest_dbm, ranges_m = weakest_level_dbm(surveys), assumed_ranges_m(site)
+    fitted = []
+    for ap, rssi in enumerate(trends[RSSI.name]):
+        if isinstance(rssi, RssiTrend):
+            coverage = Coverage.fit(places, rssi.path_loss, surveys[ap].heard, ranges_m[ap], weakest_dbm)
+            fitted.append(FittedAp(ap, coverage, {kind: its for kind in KINDS if (its := trends[kind.name][ap])}))
+    return FittedSite(fitted, weakest_dbm)
+
+
+def _by_ap(site: Site, survey: Survey, places: Places) -> list[ApSurvey]:
+    scans = survey.scans
+    place, opens_reading = places.of_sample[scans.owner], scans.opens_reading
+    order = np.argsort(scans.ap, kind="stable")
+    edges = np.searchsorted(scans.ap[order], np.arange(len(site.aps) + 1))
+    surveys = []
+    for n, ap in enumerate(site.aps):
+        its = order[edges[n] : edges[n + 1]]
+        by_kind = {kind.name: its[scans.kind[its] == kind.number] for kind in KINDS}
+        measured = {name: Measured(place[chosen], scans.value[chosen]) for name, chosen in by_kind.items()}
+        surveys.append(ApSurvey(ap, Pose.of(ap, site.device_height_m), place[its[opens_reading[its]]], measured))
+    return surveys

@@ -1,0 +1,39 @@
+"""What is published. docs/protocol.md gives each field's meaning."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Point(Struct, gc=False):
+    x: float
+    y: float
+
+
+class Fix(Struct, gc=False, omit_defaults=True):
+    """A position as published."""
+
+    device: str
+    t: float
+    x: float
+    y: float
+    floor: int
+    crlb_m: float | None
+    cov: tuple[tuple[float, float], tuple[float, float]]
+    r95_m: float
+    aps: list[str]
+    map: int
+    method: str
+    vx: float
+    vy: float
+    raw: Point
+    zones: tuple[str, ...]
+    latitude: float | None = None
+    longitude: float | None = None
+
+
+class Event(Struct, gc=False):
+    device: str
+    t: float
+    event: Literal["enter", "exit", "lost"]
+    zone: str | None

@@ -1,0 +1,160 @@
+"""What the APs measured: observations, and the readings, scans and surveys that they come in."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, chain
+from typing import NamedTuple, Self
+
+import numpy as np
+from msgspec import Struct
+
+from fpstream.model.numeric import Complex, Index, Mask, Real, Record, Records
+
+
+class Observation(Record, gc=False):
+    """One number that one AP measured of one device."""
+
+    ap: int  # its index in the site
+    kind: int  # the `number` of one of `fpstream.kinds.KINDS`
+    time_s: float
+    value: float  # in the kind's unit
+    variance: float = 0.0  # this value's own, on top of the map's
+
+    @classmethod
+    def unknown(cls, ap: int, time_s: float) -> Self:
+        """Stands for an AP whose silence is no evidence, as when its packet may have been lost."""
+        return cls(ap, 0, time_s, math.nan)
+
+
+class Reading(Struct, gc=False):
+    """What one AP measured of one transmission."""
+
+    device: str
+    seq: int | None
+    observations: list[Observation]
+    checksum: int | None = None  # of its snapshots, once MUSIC has read them
+
+
+class Batch(Struct, gc=False):
+    """One message's readings, checked. A single reading is a batch of one, and a heartbeat a batch of none."""
+
+    ap: int
+    received_s: float
+    readings: list[Reading]
+    snapshots: Complex | None = None  # (readings, elements, snapshots)
+
+
+@dataclass(frozen=True, slots=True)
+class Scans:
+    """N scans, each holding what all APs measured of one transmission. An AP with no observation did not hear it.
+
+    Scan n owns observations[start[n]:start[n + 1]]. Within it, an AP's observations stand together, one of a kind.
+    """
+
+    start: Index  # (N + 1,)
+    observations: Records  # (K,) of Observation
+
+    def __len__(self) -> int:
+        return len(self.start) - 1
+
+    @classmethod
+    def of(cls, scans: Sequence[Sequence[Observation]]) -> Self:
+        start = np.array([0, *accumulate(map(len, scans))])
+        return cls(start, Observation.array(chain.from_iterable(scans)))
+
+    @classmethod
+    def sorted_from(cls, count: int, owner: Index, observations: Records) -> Self:
+        """From observations in any order, and the scan that each belongs to."""
+        order = np.lexsort((observations["kind"], observations["ap"], owner))
+        return cls(np.searchsorted(owner[order], np.arange(count + 1)), observations.take(order))
+
+    @property
+    def ap(self) -> Index:
+        aps: Index = self.observations["ap"]
+        return aps
+
+    @property
+    def kind(self) -> Index:
+        kinds: Index = self.observations["kind"]
+        return kinds
+
+    @property
+    def value(self) -> Real:
+        values: Real = self.observations["value"]
+        return values
+
+    @property
+    def owner(self) -> Index:
+        """(K,) the scan that each observation belongs to."""
+        return np.repeat(np.arange(len(self)), np.diff(self.start))
+
+    @property
+    def opens_reading(self) -> Mask:
+        """(K,) true for the first observation of each AP in each scan."""
+        opens: Mask = (np.diff(self.owner, prepend=-1) != 0) | (np.diff(self.ap, prepend=-1) != 0)
+        return opens
+
+    def take(self, rows: Index) -> "Scans":
+        counts = self.start[rows + 1] - self.start[rows]
+        start = np.concatenate(([0], np.cumsum(counts)))
+        taken = np.repeat(self.start[rows] - start[:-1], counts) + np.arange(start[-1])
+        return Scans(start, self.observations.take(taken))
+
+    def keep(self, chosen: Mask) -> "Scans":
+        """The same scans with only the chosen observations."""
+        kept_before = np.concatenate(([0], np.cumsum(chosen)))
+        return Scans(kept_before[self.start], self.observations.compress(chosen))
+
+
+class Timing(Record, gc=False):
+    """When a scan was taken, and what follows from how it was put together."""
+
+    time_s: float
+    novelty: float = 1.0  # the share of its readings that no earlier scan had
+    silence_counts: bool = True  # false while the APs have not all had time to report
+
+
+class Transmissions(NamedTuple):
+    """Scans of named devices: readings that have been grouped."""
+
+    devices: Sequence[str]
+    timings: Records  # (N,) of Timing
+    scans: Scans
+    are_timed: bool = True  # if not, each stands alone: no track follows them, and no AP is judged by them
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    """Scans taken at known places. One is called a sample."""
+
+    ids: list[str]
+    sessions: list[str]
+    xy: Real  # (N, 2)
+    floor: Index  # (N,)
+    scans: Scans
+    snapshots: Sequence[dict[int, Complex]] = ()  # for each sample, if any has some: AP -> (elements, snapshots)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls([], [], np.empty((0, 2)), np.empty(0, np.int64), Scans.of([]))
+
+    def take(self, rows: Index) -> "Survey":
+        return Survey(
+            ids=[self.ids[row] for row in rows],
+            sessions=[self.sessions[row] for row in rows],
+            xy=self.xy[rows],
+            floor=self.floor[rows],
+            scans=self.scans.take(rows),
+            snapshots=[self.snapshots[row] for row in rows] if self.snapshots else (),
+        )
+
+    def has_snapshots(self) -> Mask:
+        """(K,) true for the observations whose reading came with snapshots."""
+        if not self.snapshots:
+            return np.zeros(len(self.scans.ap), bool)
+        readings = zip(self.scans.owner.tolist(), self.scans.ap.tolist(), strict=True)
+        return np.array([ap in self.snapshots[sample] for sample, ap in readings], bool)

@@ -1,0 +1,59 @@
+"""A map as bytes: NumPy's .npz, with the header as JSON and the cells as structured arrays."""
+
+import io
+import zipfile
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from fpstream.kinds import KINDS
+from fpstream.kinds.paths import Path
+from fpstream.model.errors import MapError
+from fpstream.model.numeric import dtype_of
+from fpstream.radiomap import format_1
+from fpstream.radiomap.cells import Cells, Hearing, Layer, Reach
+from fpstream.radiomap.header import Header
+from fpstream.radiomap.map import RadioMap
+
+FORMAT = 2
+_DTYPES = {
+    "reaches": dtype_of(Reach),
+    "layers": dtype_of(Layer),
+    "hearing": dtype_of(Hearing),
+    "paths": dtype_of(Path),
+    "log_prior": np.dtype(np.float32),
+    "support": np.dtype(np.float32),
+}
+_DAMAGE = (OSError, ValueError, TypeError, LookupError, EOFError, zipfile.BadZipFile, msgspec.MsgspecError)
+
+
+def encode_map(radio_map: RadioMap) -> bytes:
+    header = msgspec.json.encode(msgspec.to_builtins(radio_map.header) | {"format": FORMAT})
+    buffer = io.BytesIO()
+    np.savez(buffer, header=np.frombuffer(header, np.uint8), **radio_map.cells._asdict())
+    return buffer.getvalue()
+
+
+def decode_map(data: bytes) -> RadioMap:
+    """Of this format or any earlier one."""
+    try:
+        with np.load(io.BytesIO(data)) as arrays:
+            header = msgspec.json.decode(arrays["header"].tobytes())
+            if not (read := {1: format_1.read, FORMAT: _read}.get(header["format"])):
+                raise MapError(f"the stored map has format {header['format']}, and this release reads up to {FORMAT}")
+            radio_map = read(header, arrays)
+    except _DAMAGE as error:
+        raise MapError(f"the stored map is damaged: {error}") from None
+    radio_map.validate()
+    return radio_map.for_kinds([kind.name for kind in KINDS])
+
+
+def _read(header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> RadioMap:
+    """The views restore the very dtypes that the hot loops were compiled for."""
+    cells = {
+        name: arrays[name].astype(dtype, "C", casting="equiv", copy=False).view(dtype)
+        for name, dtype in _DTYPES.items()
+    }
+    return RadioMap(msgspec.convert(header, Header), Cells(**cells))

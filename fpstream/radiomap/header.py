@@ -1,0 +1,46 @@
+"""All of a map that is not a cell: where it lies, how far it may be believed, and how good it is."""
+
+from msgspec import Struct
+
+from fpstream.kinds import KINDS, Kind
+from fpstream.kinds.kind import ApFit
+from fpstream.radiomap.grid import Grid
+
+
+class Trust(Struct, frozen=True):
+    """How far the likelihood may be believed, as learned on held-out places. The defaults serve with no survey."""
+
+    correlations: dict[str, float] = {}  # by leading kind: n readings count as n / (1 + correlation * (n - 1))
+    heard_weight: float = 0.6  # of the fact that an AP heard the device, beside its RSSI value's weight
+    silence_weight: float = 0.3  # of the fact that a live AP did not
+    cov_scale: float = 1.5
+    typical_misfit: float = 1.0
+    steady_share: float = 0.7  # of the error's variance that repeats at one place, which averaging cannot remove
+    lag_m: float = 0.0  # how far smoothed angles trail a moving device
+
+    def correlation(self, kind: Kind) -> float:
+        return self.correlations.get(kind.lead.name, kind.lead.correlation)
+
+
+class Quality(Struct, frozen=True):
+    """Errors at held-out places, where the map was built without them."""
+
+    places: int = 0
+    mean_m: float | None = None
+    p95_m: float | None = None
+    suspect_sessions: tuple[str, ...] = ()
+    left_out: int = 0  # samples that are stored but not used
+    next_places: tuple[tuple[float, float, int], ...] = ()  # x, y and floor of the most useful places to survey
+
+
+class Header(Struct, frozen=True):
+    grid: Grid
+    ap_ids: tuple[str, ...]
+    fits: tuple[ApFit, ...]
+    spacing_m: float
+    weakest_dbm: float
+    samples: int = 0
+    trust: Trust = Trust()
+    quality: Quality = Quality()
+    held_out_m: dict[str, float] = {}  # by sample id: what the next map is compared with
+    kinds: tuple[str, ...] = tuple(kind.name for kind in KINDS)

@@ -1,0 +1,30 @@
+"""Swaps a map into the pipeline, with the slow part on another thread."""
+
+import asyncio
+
+from fpstream.mapping.assemble import can_map
+from fpstream.mapping.build import build_map
+from fpstream.model.observations import Survey
+from fpstream.pipeline.step import Pipeline, Prepared
+from fpstream.radiomap.file import decode_map
+from fpstream.service.logs import log
+
+
+async def serve(pipeline: Pipeline, version: int, data: bytes | None) -> None:
+    """With no data, fixes come from the APs' poses where there are any."""
+
+    def prepare() -> Prepared | None:
+        if data:
+            return pipeline.prepare(decode_map(data))
+        has_poses = can_map(pipeline.site, Survey.empty())
+        return pipeline.prepare(build_map(pipeline.site, Survey.empty())) if has_poses else None
+
+    prepared = await asyncio.to_thread(prepare)
+    pipeline.use(prepared, version)
+    if prepared and data:
+        header, quality = prepared.map.header, prepared.map.header.quality
+        log.info("map live", version=version, samples=header.samples, held_out_error_m=quality.mean_m)
+        if quality.suspect_sessions or quality.left_out:
+            log.warning(
+                "survey looks wrong in part", sessions=quality.suspect_sessions, samples_left_out=quality.left_out
+            )

@@ -1,0 +1,35 @@
+"""Reading the text files that people save."""
+
+import gzip
+import math
+import zlib
+from pathlib import Path
+
+import charset_normalizer
+
+from fpstream.model.errors import FpstreamError
+
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits is right: text in a later one hardly ever fits it
+GZIP, ZIP = b"\x1f\x8b", b"PK\x03\x04"
+
+
+def read_bytes(path: Path, limit_bytes: int, error: type[FpstreamError]) -> bytes:
+    """Unpacked, if it is gzipped."""
+    try:
+        with path.open("rb") as file:
+            data = (gzip.GzipFile(fileobj=file) if file.peek().startswith(GZIP) else file).read(limit_bytes + 1)
+    except (OSError, EOFError, zlib.error) as cause:
+        raise error(f"{path}: cannot be read: {getattr(cause, 'strerror', None) or cause}.") from None
+    if len(data) > limit_bytes:
+        raise error(f"{path}: larger than the limit of {limit_bytes >> 20} MiB. Split it.")
+    return data
+
+
+def read_text(path: Path, limit_bytes: int, error: type[FpstreamError]) -> str:
+    data = read_bytes(path, limit_bytes, error)
+    # The library's own ranking goes by how much the result looks like prose, which a table does not.
+    fits = charset_normalizer.from_bytes(data, cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    if not fits or data.startswith(ZIP):
+        raise error(f"{path}: not a text file. Save it as UTF-8 text, or as CSV from a spreadsheet.")
+    text = str(min(fits, key=lambda fit: ENCODINGS.index(fit.encoding)))
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -1,0 +1,38 @@
+"""A site from tables alone."""
+
+from pathlib import Path
+
+from fpstream.model.errors import TableError
+from fpstream.model.observations import Survey
+from fpstream.model.site import AccessPoint, Site
+from fpstream.tables.aps import read_aps
+from fpstream.tables.csvfile import fold
+from fpstream.tables.layout import Layout
+from fpstream.tables.scans import read_table
+
+
+def read_survey(path: Path, site: Site) -> Survey:
+    """With the readings of the site's APs only."""
+    table, _ = read_table(path).indexed_by(site.ap_ids)
+    return table.survey
+
+
+def read_site(
+    survey: Path | None, aps: Path | None, device_height_m: float, layout: Layout = Layout()
+) -> tuple[Site, Survey]:
+    """Its APs are those of the AP table and of the survey."""
+    points = read_aps(aps, device_height_m) if aps else []
+    samples = Survey.empty()
+    if survey:
+        table, posed = read_table(survey, layout), {fold(ap.id) for ap in points}
+        if not len(table.survey.scans.observations) and not points:
+            raise TableError(f"{survey}: the survey has no readings.")
+        if points and not posed & set(map(fold, table.ap_ids)):
+            raise TableError(f"{aps}: none of its APs is in {survey}, which has {table.ap_ids[0]!r}. Use the same ids.")
+        points += [AccessPoint(ap) for ap in table.ap_ids if fold(ap) not in posed]
+        points.sort(key=lambda ap: fold(ap.id))  # so that the order of columns cannot change a result
+        table, _ = table.indexed_by([ap.id for ap in points])
+        samples = table.survey
+    if not points:
+        raise TableError("there is nothing to build a map from. Give --survey, --aps or both.")
+    return Site(tuple(points), device_height_m=device_height_m), samples

@@ -1,0 +1,220 @@
+"""One device's track: when it starts anew, which fixes it believes, and what it reports."""
+
+import math
+from typing import NamedTuple
+
+from fpstream.estimators.ellipse import r95_m
+from fpstream.estimators.protocol import Estimate, Hint
+from fpstream.estimators.summary import likeliest
+from fpstream.model.compiling import compiled, jitable
+from fpstream.model.matrix import Symmetric, Vector, isotropic, outer, plus, store, times, trace
+from fpstream.model.numeric import Index, Real, Record, Records
+from fpstream.model.observations import Timing
+from fpstream.tracking import imm, kalman, steady_error
+from fpstream.tracking.imm import Mixture
+from fpstream.tracking.steady_error import SteadyError
+
+# Counts of fixes go by novelty: a fix that shares most of its readings with the last one counts for little.
+TYPICAL = 0.8  # of a fix's covariance: the rest allows for rare large errors, which the gate takes out
+GATE = 16.0  # the squared Mahalanobis distance past which a fix is an outlier or a jump: 1 in 3,000 by chance
+JUMP_AFTER = 1.5  # one rejected fix is an outlier; more in a row are a jump
+SETTLED_AFTER = 2.0  # a track of fewer fixes may itself be the outlier
+COAST_S = 1.5  # after a longer silence, a surprising fix is a jump at once
+MAX_GAP_S = 6.0  # after a longer one still, the velocity is forgotten and the track starts anew
+KNOWS_BETTER = 0.1  # a track with less than this share of an ambiguous fix's variance outlasts it
+JUMP_CHANCE = 0.25  # that a rejected fix was right, which the reported covariance allows for
+JUMP_SPREAD = 8.0  # times that fix's covariance, so that the ellipse holds the device if it was
+
+FLOOR_S = 60.0  # how long a floor lasts
+LEAST_FLOOR_CHANGE = 1e-4  # so that no floor's chance dies out
+LEAST_FLOOR_CHANCE = 0.005  # one fix cannot rule a floor out
+FLOOR_SURE = 0.9  # the belief that a change of floor takes
+
+OFFSET_PRIOR_FIXES = 3.0  # a new device is taken to be like the survey's, as firmly as by this many fixes
+OFFSET_MEMORY_FIXES = 50.0  # it changes as the device is carried otherwise
+
+HINT_AFTER = 3.0  # fixes, before a track may narrow the search
+HINT_SPREADS = 4.0  # the box's reach in standard deviations of the track and a fix together,
+HINT_SPEED_M_S = 2 * imm.SPEEDS_M_S[-1]  # and in the way that the fastest device could have made
+FREE_EVERY = 8  # fixes, one of which searches everywhere, so that a track cannot hold on to a look-alike place
+
+
+class Track(Record, gc=False):
+    """All zero before its first fix, but for the phase."""
+
+    phase: int  # which fix in FREE_EVERY is the free one; it differs between devices, to even out the load
+    time_s: float
+    fixes: float
+    rejected: float  # in a row
+    floor_index: int
+    offset_db: float
+    motion: Mixture
+    steady: SteadyError
+
+
+class Tracked(Record, gc=False):
+    """A track just after an estimate. The rest means nothing unless that was `found`."""
+
+    found: bool
+    x_m: float
+    y_m: float
+    vx: float
+    vy: float
+    floor_index: int
+    cov: Symmetric
+    r95_m: float
+    raw_x_m: float
+    raw_y_m: float
+    crlb_m: float
+
+
+class Tracks(NamedTuple):
+    """Some devices' tracks, and whose each of N scans is."""
+
+    tracks: Records  # (devices,) of Track
+    floor_beliefs: Real  # (devices, floors)
+    of_scan: Index  # (N,)
+
+
+class FixErrors(NamedTuple):
+    """From the map's Trust."""
+
+    steady_share: float
+    lag_m: float
+
+
+@jitable
+def _follow_floor(track: Track, belief: Real, chance: Real, dt_s: float, is_new: bool) -> None:
+    """A hidden Markov model: belief ← ((1 − change) belief + change / floors) · √chance.
+
+    The root allows for successive fixes sharing their error.
+    """
+    change = 1.0 if is_new else 1 - math.exp(-dt_s / FLOOR_S) + LEAST_FLOOR_CHANGE
+    total = 0.0
+    for f in range(len(belief)):
+        belief[f] = ((1 - change) * belief[f] + change / len(belief)) * math.sqrt(chance[f] + LEAST_FLOOR_CHANCE)
+        total += belief[f]
+    for f in range(len(belief)):
+        belief[f] /= total
+    best = likeliest(belief)
+    if is_new or belief[best] > FLOOR_SURE:
+        track.floor_index = best
+
+
+@jitable
+def _restart(track: Track, fix: Estimate) -> Symmetric:
+    """Returns the covariance to report."""
+    imm.start(track.motion, Vector(fix.x_m, fix.y_m), fix.cov)
+    imm.blend(track.motion)
+    steady_error.take_in(track.steady, fix.cov, 1.0, 1.0)
+    track.rejected = 0.0
+    return kalman.position_cov_of(track.motion.blend)
+
+
+@jitable
+def _follow(track: Track, fix: Estimate, dt_s: float, novelty: float, steady_share: float) -> Symmetric:
+    """Move the track on, and take in the fix unless every model rejects it. Returns the covariance to report."""
+    motion, position = track.motion, Vector(fix.x_m, fix.y_m)
+    imm.predict(motion, dt_s)
+    lasts = steady_error.lasting_shares(dt_s)
+    lasting = 0.0
+    for m in range(imm.MODELS):
+        lasting += motion.weights[m] * lasts[m]
+    # Each model's R is the part of the fix's covariance that is new to it.
+    scale = TYPICAL / novelty
+    noise_shares = (
+        scale * (1 - steady_share * lasts[0]),
+        scale * (1 - steady_share * lasts[1]),
+        scale * (1 - steady_share * lasts[2]),
+    )
+    if imm.nearest_squared(motion, position, fix.cov, noise_shares) < GATE:
+        gain = imm.correct(motion, position, fix.cov, noise_shares)
+        steady_error.take_in(track.steady, fix.cov, gain, lasting)
+        track.rejected = 0.0
+    else:
+        track.rejected += novelty
+    imm.blend(motion)
+
+    steady = times(TYPICAL * steady_share * lasting * track.steady.kept, track.steady.usual)
+    cov = plus(kalman.position_cov_of(motion.blend), steady)
+    if track.rejected:
+        believed = kalman.position_of(motion.blend)
+        if_jumped = plus(outer(Vector(fix.x_m - believed.x, fix.y_m - believed.y)), times(JUMP_SPREAD, fix.cov))
+        cov = plus(cov, times(JUMP_CHANCE, if_jumped))
+    return cov
+
+
+@jitable
+def _update(
+    track: Track, floor_belief: Real, fix: Estimate, floor_chance: Real, timing: Timing, steady_share: float
+) -> Symmetric:
+    """Returns the covariance to report."""
+    dt_s = max(timing.time_s - track.time_s, 0.0)
+    is_new = track.fixes == 0 or dt_s > MAX_GAP_S
+    _follow_floor(track, floor_belief, floor_chance, dt_s, is_new)
+
+    # Averaging over look-alike places would end between them.
+    knows_better = trace(kalman.position_cov_of(track.motion.blend)) <= KNOWS_BETTER * trace(fix.cov)
+    restarts = is_new or (fix.is_ambiguous and not knows_better)
+    cov = isotropic(0.0)
+    if not restarts:
+        cov = _follow(track, fix, dt_s, timing.novelty, steady_share)
+        may_be_outlier = track.rejected <= JUMP_AFTER and dt_s <= COAST_S and track.fixes >= SETTLED_AFTER
+        restarts = track.rejected > 0 and not may_be_outlier
+    if restarts:
+        cov = _restart(track, fix)
+
+    track.time_s = timing.time_s if restarts else track.time_s + dt_s
+    track.fixes += timing.novelty
+    learning_rate = timing.novelty / min(track.fixes + OFFSET_PRIOR_FIXES, OFFSET_MEMORY_FIXES)
+    track.offset_db += learning_rate * (fix.offset_db - track.offset_db)
+    return cov
+
+
+@jitable
+def _report(track: Track, fix: Estimate, cov: Symmetric, out: Tracked) -> None:
+    mean = track.motion.blend.mean
+    out.found = True
+    out.x_m = mean[kalman.X]
+    out.y_m = mean[kalman.Y]
+    out.vx = mean[kalman.VX]
+    out.vy = mean[kalman.VY]
+    out.floor_index = track.floor_index
+    store(out.cov, cov)
+    out.r95_m = r95_m(cov)
+    out.raw_x_m = fix.x_m
+    out.raw_y_m = fix.y_m
+    out.crlb_m = fix.crlb_m
+
+
+@compiled
+def update_tracks(
+    tracks: Tracks, timings: Records, estimates: Records, floor_chances: Real, errors: FixErrors, out: Records
+) -> None:
+    """Take in N estimates in order, and fill a Tracked for each."""
+    for n in range(len(estimates)):
+        fix: Estimate = estimates[n]
+        if fix.found:
+            device = tracks.of_scan[n]
+            track: Track = tracks.tracks[device]
+            cov = _update(track, tracks.floor_beliefs[device], fix, floor_chances[n], timings[n], errors.steady_share)
+            _report(track, fix, plus(cov, isotropic(errors.lag_m**2)), out[n])  # no filter removes a lag
+
+
+@compiled
+def write_hints(tracks: Tracks, timings: Records, margin_m: float, hints: Records) -> None:
+    """Tell each scan's estimator its device's offset, and the box that it should be in."""
+    for n in range(len(hints)):
+        track: Track = tracks.tracks[tracks.of_scan[n]]
+        hint: Hint = hints[n]
+        hint.offset_db = track.offset_db
+        hint.silence_counts = timings[n].silence_counts
+        dt_s = timings[n].time_s - track.time_s
+        is_sure = track.fixes >= HINT_AFTER and dt_s < COAST_S and track.rejected == 0
+        if is_sure and (int(track.fixes) + track.phase) % FREE_EVERY:
+            centre = kalman.position_of(track.motion.blend)
+            cov = plus(kalman.position_cov_of(track.motion.blend), track.steady.usual)
+            reach_x = margin_m + HINT_SPEED_M_S * dt_s + HINT_SPREADS * math.sqrt(cov.xx)
+            reach_y = margin_m + HINT_SPEED_M_S * dt_s + HINT_SPREADS * math.sqrt(cov.yy)
+            hint.x_min, hint.x_max = centre.x - reach_x, centre.x + reach_x
+            hint.y_min, hint.y_max = centre.y - reach_y, centre.y + reach_y

@@ -1,0 +1,87 @@
+"""A message with one AP's readings of several devices. A bad entry is dropped alone."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, defstruct
+
+from fpstream.kinds import KINDS, LEADING_KINDS, Kind
+from fpstream.model import limits
+from fpstream.model.errors import BadMessageError
+from fpstream.model.numeric import Complex
+from fpstream.model.observations import Batch, Observation, Reading
+from fpstream.wire.payloads import Parser, is_id
+from fpstream.wire.raw import NEEDS, Format, OnBad, Unpacker, snapshots_of
+
+Entries = Annotated[list[Any], Meta(max_length=limits.MAX_BATCH_DEVICES)]
+Faults = dict[int, str]  # by entry
+
+SHOWN_ID = 80  # characters of a bad id: enough to see why
+_LEADING = frozenset(kind.number for kind in LEADING_KINDS)
+_Lists: Any = defstruct("_Lists", [(kind.name, Entries | None, None) for kind in KINDS], gc=False, kw_only=True)
+
+
+class RawBatch(_Lists, gc=False):  # type: ignore[misc, call-arg]
+    devices: Entries
+    seq: Entries | None = None
+    iq: memoryview | None = None
+    shape: tuple[int, int, int] | None = None
+    format: Format = "cf32_le"
+
+
+parse_batch = Parser(RawBatch)
+
+
+def bad_id(device: object) -> str:
+    shown = repr(device[:SHOWN_ID]) if isinstance(device, str) else f"of type {type(device).__name__}"
+    return f"device id {shown} does not match {limits.ID_PATTERN}"
+
+
+def unpack_batch(raw: RawBatch, ap: int, received_s: float, unpacker: Unpacker, on_bad: OnBad) -> Batch:
+    count = len(raw.devices)
+    for name in (*(kind.name for kind in KINDS), "seq"):
+        if (entries := getattr(raw, name)) is not None and len(entries) != count:
+            raise BadMessageError("shape", f"{name} has {len(entries)} entries for {count} devices")
+    seqs = raw.seq or [None] * count
+    readings = [
+        Reading(device, seq if type(seq) is int else None, []) for device, seq in zip(raw.devices, seqs, strict=True)
+    ]
+    batch = Batch(ap, received_s, readings, _snapshots(raw, ap, unpacker))
+    faults = {n: bad_id(device) for n, device in enumerate(raw.devices) if type(device) is not str or not is_id(device)}
+    for kind in KINDS:
+        if entries := getattr(raw, kind.name):
+            faults |= _add_values(batch, kind, entries)
+    if batch.snapshots is None:
+        for n, reading in enumerate(readings):
+            if _LEADING.isdisjoint([observation.kind for observation in reading.observations]):
+                faults.setdefault(n, NEEDS)
+    for n, cause in faults.items():
+        on_bad(ap, BadMessageError("field", f"entry {n} of the batch: {cause}"))
+    return _without(batch, faults) if faults else batch
+
+
+def _snapshots(raw: RawBatch, ap: int, unpacker: Unpacker) -> Complex | None:
+    count = len(raw.devices)
+    if raw.iq is None or not count:
+        return None
+    if raw.shape and raw.shape[0] != count:
+        raise BadMessageError("shape", f"shape starts with {raw.shape[0]} for {count} devices")
+    return unpacker.usable(ap, snapshots_of(raw.iq, raw.shape[1:] if raw.shape else None, raw.format, count))
+
+
+def _add_values(batch: Batch, kind: Kind, entries: list[Any]) -> Faults:
+    low, high = kind.limits
+    is_overridden = kind.comes_from_snapshots and batch.snapshots is not None
+    faults = {}
+    for n, entry in enumerate(entries):
+        if type(entry) in (float, int) and low <= entry <= high:
+            if not is_overridden:
+                batch.readings[n].observations.append(Observation(batch.ap, kind.number, batch.received_s, entry))
+        elif entry is not None:
+            faults[n] = f"{kind.name} is not a number from {low:g} to {high:g}"
+    return faults
+
+
+def _without(batch: Batch, faults: Faults) -> Batch:
+    good = [n for n in range(len(batch.readings)) if n not in faults]
+    snapshots = batch.snapshots[good] if batch.snapshots is not None and good else None
+    return Batch(batch.ap, batch.received_s, [batch.readings[n] for n in good], snapshots)

@@ -1,0 +1,115 @@
+"""One AP's reading as it is sent and as the survey stores it: a field for each kind, and perhaps snapshots."""
+
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from msgspec import Meta, defstruct
+
+from fpstream.kinds import KINDS, LEADING_KINDS, Kind
+from fpstream.model import limits
+from fpstream.model.errors import BadMessageError
+from fpstream.model.numeric import Complex
+from fpstream.model.observations import Batch, Observation, Reading
+from fpstream.model.site import AccessPoint
+
+Size = Annotated[int, Meta(ge=0, lt=1 << 31)]
+Format = Literal["cf32_le", "ci16_le"]
+OnBad = Callable[[int | None, BadMessageError], None]  # with the AP, where that is known
+
+SAMPLE_BYTES = {"cf32_le": 8, "ci16_le": 4}
+NEEDS = f"a reading needs {', '.join(kind.name for kind in LEADING_KINDS)} or iq"
+NOT_FROM_SNAPSHOTS = tuple(kind for kind in KINDS if not kind.comes_from_snapshots)
+
+
+def value_type(kind: Kind) -> Any:
+    low, high = kind.limits
+    return Annotated[float, Meta(ge=low, le=high)]
+
+
+_Values: Any = defstruct("_Values", [(kind.name, value_type(kind) | None, None) for kind in KINDS], gc=False)
+_leading_values = attrgetter(*(kind.name for kind in LEADING_KINDS))
+_NO_VALUES = (None,) * len(LEADING_KINDS)
+
+
+class RawReading(_Values, gc=False, omit_defaults=True):  # type: ignore[misc, call-arg]
+    iq: bytes | None = None
+    shape: tuple[Size, Size] | None = None
+    format: Format = "cf32_le"
+
+    def __post_init__(self) -> None:
+        if self.iq is None and not self.has_values:
+            raise ValueError(NEEDS)
+
+    @property
+    def has_values(self) -> bool:
+        """Whether it would be a reading without its snapshots."""
+        return bool(_leading_values(self) != _NO_VALUES)
+
+    def observations(self, ap: int, time_s: float, kinds: tuple[Kind, ...] = KINDS) -> list[Observation]:
+        found = []
+        for kind in kinds:
+            if (value := getattr(self, kind.name)) is not None:
+                found.append(Observation(ap, kind.number, time_s, value))  # noqa: PERF401 - faster for so few
+        return found
+
+
+def snapshots_of(iq: bytes | memoryview, shape: tuple[int, ...] | None, form: Format, devices: int = 1) -> Complex:
+    """(devices, elements, snapshots). `shape` is the last two."""
+    if not shape:
+        raise BadMessageError("shape", "iq needs a shape")
+    elements, count = shape
+    if not (1 <= elements <= limits.MAX_ELEMENTS and 1 <= count <= limits.MAX_SNAPSHOTS):
+        most = f"{limits.MAX_ELEMENTS} elements and {limits.MAX_SNAPSHOTS} snapshots"
+        raise BadMessageError("limit", f"shape {list(shape)} is empty or past the limit of {most}")
+    if len(iq) != (needed := devices * elements * count * SAMPLE_BYTES[form]):
+        raise BadMessageError("shape", f"iq has {len(iq)} bytes, and its shape in {form} needs {needed}")
+    if form == "ci16_le":
+        return np.frombuffer(iq, "<i2").astype(np.float32).view(np.complex64).reshape(devices, elements, count)
+    return np.ndarray((devices, elements, count), np.complex64, iq)
+
+
+def check_elements(point: AccessPoint, snapshots: Complex) -> None:
+    _, elements, _ = snapshots.shape
+    if point.array and point.array.size != elements:
+        cause = f"iq has {elements} elements, and the array of {point.id} has {point.array.size}"
+        raise BadMessageError("shape", cause)
+
+
+def no_array(point: AccessPoint) -> BadMessageError:
+    return BadMessageError("shape", f"iq cannot be used, because {point.id} has no array in the config")
+
+
+class Unpacker:
+    """Turns the raw readings of a site's APs into batches. What is passed over goes to `on_bad`."""
+
+    def __init__(self, aps: tuple[AccessPoint, ...], on_bad: OnBad) -> None:
+        self._aps, self._on_bad = aps, on_bad
+        self._elements = [ap.array and ap.array.size for ap in aps]
+
+    def usable(self, ap: int, snapshots: Complex) -> Complex | None:
+        """None for an AP with no array, whose readings may still have other values."""
+        if snapshots.shape[1] == self._elements[ap]:
+            return snapshots
+        check_elements(self._aps[ap], snapshots)
+        self._on_bad(ap, no_array(self._aps[ap]))
+        return None
+
+    def batch_of(self, ap: int, device: str, raw: RawReading, seq: int | None, received_s: float) -> Batch | None:
+        snapshots = None if raw.iq is None else self.usable(ap, snapshots_of(raw.iq, raw.shape, raw.format))
+        if snapshots is None and not raw.has_values:
+            return None
+        observations = raw.observations(ap, received_s, KINDS if snapshots is None else NOT_FROM_SNAPSHOTS)
+        return Batch(ap, received_s, [Reading(device, seq, observations)], snapshots)
+
+
+def as_sent(batch: Batch, row: int) -> RawReading | None:
+    """One reading of a batch that the pipeline has taken in. None if its snapshots were unusable."""
+    if not (observations := batch.readings[row].observations):
+        return None
+    values = {KINDS[observation.kind]: observation.value for observation in observations}
+    if batch.snapshots is None:
+        return RawReading(**{kind.name: value for kind, value in values.items()})
+    own = {kind.name: value for kind, value in values.items() if not kind.comes_from_snapshots}
+    return RawReading(**own, iq=batch.snapshots[row].tobytes(), shape=batch.snapshots[row].shape)
