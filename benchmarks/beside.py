@@ -12,10 +12,22 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.speed import CASES, RATES, load, surveyed
+from benchmarks.load import play, traffic
+from benchmarks.speed import CASES, RATES, SCENE, surveyed
+from fpsim import World
+from fpsim.site import Site
 
-TURNS = 7  # the two take turns, so that a busy moment falls on both
+TURNS = 9
 SECONDS = 3
+
+
+async def both_at_once(sites: list[Site], rate: int, batch: int, turn: int) -> list[float]:
+    """CPU µs a reading. The same traffic goes to both, out of step, so that a busy moment falls on both alike."""
+    leading = traffic(World(SCENE, rate // 30, f"turn{turn}-"), rate, SECONDS, batch)
+    trailing = [burst._replace(due_s=burst.due_s + leading[1].due_s / 2) for burst in leading]
+    plans = zip(sites, (leading, trailing) if turn % 2 else (trailing, leading), strict=True)
+    plays = (asyncio.to_thread(play, site.port, site.daemon.process.pid, bursts) for site, bursts in plans)
+    return [result.cpu_us for result in await asyncio.gather(*plays)]
 
 
 async def cpu(other: str) -> None:
@@ -23,7 +35,7 @@ async def cpu(other: str) -> None:
         async with contextlib.AsyncExitStack() as stack:
             sites = [await stack.enter_async_context(surveyed(config, python)) for python in (sys.executable, other)]
             for rate in RATES[name]:
-                turns = [[(await load(site, rate, batch, SECONDS)).cpu_us for site in sites] for _ in range(TURNS)]
+                turns = [await both_at_once(sites, rate, batch, turn) for turn in range(TURNS)]
                 ours, theirs = map(statistics.median, zip(*turns, strict=True))
                 ratios = sorted(here / there for here, there in turns)
                 print(

@@ -29,8 +29,9 @@ class DirectionFinder:
         count, size, length = snapshots.shape
         if size != self.size:
             raise ValueError(f"the snapshots have {size} elements and the array has {self.size}")
-        iq = np.ascontiguousarray(snapshots, np.complex64).view()
-        iq.flags.writeable = False  # as message payloads are: one compiled signature serves both
+        iq = np.ascontiguousarray(snapshots, np.complex64)
+        if not iq.flags.writeable:  # the compiler would take it for another type
+            iq = iq.copy()
         words = iq.view(np.int64).reshape(count, size * length)
         if self._work.parts.shape[-1] != length:
             self._work = self._work._replace(parts=np.empty((2, size, length), np.float32))

@@ -1,6 +1,7 @@
 """How the hot loops are compiled. Nothing else knows of numba."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -8,8 +9,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 OPTIONS: dict[str, Any] = {
     "error_model": "numpy",  # division by zero gives infinity, as in NumPy
     "fastmath": {"reassoc", "contract", "arcp", "nsz"},  # all but those that assume there is no NaN or infinity
-    "forceinline": True,
+    "forceinline": True,  # else each call copies its named tuples, and a reading costs 1.7 times as much
+    # The last two are private. Counting references to arrays makes a reading cost 1.6 times as much. Without it,
+    # compiled code cannot allocate, nor return an array that it was not given.
     "_nrt": False,
+    "no_cfunc_wrapper": True,  # nothing here is called from C, and it saves a seventh of the compile time
 }
 
 _unregistered: list[Callable[..., Any]] = []
@@ -19,6 +23,12 @@ def jitable(function: F) -> F:
     """A plain function that compiled code may call too. With NumPy operations alone, it also serves whole arrays."""
     _unregistered.append(function)
     return function
+
+
+def is_cached(entry: Callable[..., Any]) -> bool:
+    """Whether a `compiled` function has ever been built here."""
+    folder = Path(entry.stats.cache_path)  # type: ignore[attr-defined]
+    return any(folder.glob(f"*.{entry.__name__}-*.nbi"))
 
 
 def compiled(function: F) -> F:

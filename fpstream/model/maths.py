@@ -16,9 +16,11 @@ _LEAST_SHARE_OF_PRIOR = 1e-3  # errors of exactly zero, as from rounded values, 
 
 @jitable
 def student_t(error: Number, variance: Number) -> Number:
-    """The density c σ⁻¹ (1 + e² / νσ²)^(−(ν + 1) / 2), where ν is TAIL and `variance` is the squared scale σ²."""
-    closeness = variance / (variance + error * error / TAIL)
-    return _PEAK * closeness**_POWER / np.sqrt(variance)
+    """The density c σ⁻¹ (1 + e² / νσ²)^(−(ν + 1) / 2), where ν is TAIL and `variance` is the squared scale σ².
+
+    It is computed as c σ^ν / (σ² + e² / ν)^((ν + 1) / 2), which takes one division.
+    """
+    return _PEAK * np.sqrt(variance) ** TAIL / (variance + error * error / TAIL) ** _POWER
 
 
 @jitable

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from msgspec import Struct
@@ -45,8 +45,7 @@ class Batch(Struct, gc=False):
     snapshots: Complex | None = None  # (readings, elements, snapshots)
 
 
-@dataclass(frozen=True, slots=True)
-class Scans:
+class Scans(Struct, frozen=True, gc=False):
     """N scans, each holding what all APs measured of one transmission. An AP with no observation did not hear it.
 
     Scan n owns observations[start[n]:start[n + 1]]. Within it, an AP's observations stand together, one of a kind.
@@ -115,7 +114,7 @@ class Timing(Record, gc=False):
     silence_counts: bool = True  # false while the APs have not all had time to report
 
 
-class Transmissions(NamedTuple):
+class Transmissions(Struct, gc=False):
     """Scans of named devices: readings that have been grouped."""
 
     devices: Sequence[str]

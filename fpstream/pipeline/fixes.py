@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from fpstream.model.fixes import Fix, Point
 from fpstream.model.geodesy import latitude_longitude
@@ -21,7 +21,7 @@ STEPS_A_METRE = 1e4
 DEGREE_DIGITS = 8
 
 
-class Source(NamedTuple):
+class Source(Struct, gc=False):
     """What fixes come from."""
 
     ap_ids: np.ndarray  # of str objects

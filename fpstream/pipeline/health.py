@@ -5,9 +5,9 @@ A device repeats its own map error while it stays near one place, so evidence co
 
 import math
 from collections import OrderedDict
-from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from fpstream.estimators.protocol import Estimates
 from fpstream.kinds import KINDS, LEADING_KINDS, Kind
@@ -33,7 +33,7 @@ BURST_S = 0.1  # of the allowance that may be saved up
 APS_A_CHECK = 12
 
 
-class _Sighting(NamedTuple):
+class _Sighting(Struct, gc=False):
     time_s: float
     xy: tuple[float, float]
     values: list[float]  # by kind

@@ -6,6 +6,7 @@ from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from fpstream.estimators.protocol import Estimator, estimator_for
 from fpstream.kinds import Kind
@@ -34,7 +35,7 @@ class Prepared(NamedTuple):
     method: str
 
 
-class Results(NamedTuple):
+class Results(Struct, gc=False):
     """What one step gave, in the order that it happened."""
 
     lost: list[Event]

@@ -29,6 +29,10 @@ class Inbox:
     def take(self, now_s: float) -> list[Message]:
         if self._messages and now_s - self._messages[0][0] > MAX_WAIT_S:
             self._shed(now_s)
+        if self._cost <= TAKE_COST:
+            taken, self._cost = list(self._messages), 0
+            self._messages.clear()
+            return taken
         taken, until = [], self._cost - TAKE_COST
         while self._messages and self._cost > until:
             taken.append(message := self._messages.popleft())

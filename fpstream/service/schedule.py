@@ -1,27 +1,33 @@
 """When the hot loop runs. Times are those of the monotonic clock, which is the event loop's."""
 
 import asyncio
-import time
+from collections.abc import Awaitable
 
 
 class Alarm:
     """Wakes a sleeper at a time, or when it is rung."""
 
     def __init__(self) -> None:
-        self._rung = asyncio.Event()
+        self._sleeper: asyncio.Future[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
 
     def ring(self) -> None:
-        self._rung.set()
+        if self._sleeper and not self._sleeper.done():
+            self._sleeper.set_result(None)
 
-    async def sleep_until(self, wanted_s: float) -> None:
+    def sleep_until(self, wanted_s: float) -> Awaitable[None]:
         """May end early: a timer that is due sooner is left running, since setting one costs more than waking."""
-        if not (self._timer and time.monotonic() < self._timer.when() <= wanted_s):
+        loop = asyncio.get_running_loop()
+        if not self._timer or wanted_s < self._timer.when():
             if self._timer:
                 self._timer.cancel()
-            self._timer = asyncio.get_running_loop().call_at(wanted_s, self.ring)
-        self._rung.clear()
-        await self._rung.wait()
+            self._timer = loop.call_at(wanted_s, self._on_time)
+        self._sleeper = loop.create_future()
+        return self._sleeper
+
+    def _on_time(self) -> None:
+        self._timer = None
+        self.ring()
 
 
 class Every:

@@ -2,37 +2,50 @@
 
 import contextlib
 import subprocess
-from pathlib import Path
+import sys
 
 import numpy as np
 
-from fpstream.direction import music
 from fpstream.direction.finder import finder_for
 from fpstream.estimators.posterior import Posterior
+from fpstream.estimators.protocol import Estimate, Estimates, Residual, no_hints
 from fpstream.mapping.assemble import assemble
+from fpstream.model.compiling import is_cached
 from fpstream.model.observations import Scans, Survey, Timing
 from fpstream.model.site import AccessPoint, Array, Site
+from fpstream.radiomap.map import RadioMap
 from fpstream.service import children
+from fpstream.tracking.track import update_tracks
 from fpstream.tracking.tracker import Tracker
+
+WITH_MUSIC = "music"
 
 
 def warm_up(arrays: set[Array]) -> None:
-    """On a first start, a second process compiles MUSIC meanwhile, which halves the wait."""
+    """On a first start, a second process compiles the tracker and MUSIC meanwhile, which halves the wait."""
     with contextlib.ExitStack() as stack:
-        if arrays and not any(Path(music.find_directions.stats.cache_path).glob("music.*.nbi")):  # type: ignore[attr-defined]
-            helper = stack.enter_context(subprocess.Popen(children.command(__name__), stdin=subprocess.PIPE))
+        if not is_cached(update_tracks):
+            command = children.command(__name__, *([WITH_MUSIC] if arrays else []))
+            helper = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE))
             stack.callback(helper.wait)
-        radio_map, _ = assemble(Site((AccessPoint("ap", (0.0, 0.0, 0.0)),), (0, 0, 1, 1)), Survey.empty())
-        tracker = Tracker(radio_map.header, [], Timing.zeros(0))
-        tracker.update(Posterior(radio_map).estimate(Scans.of([]), tracker.hints()))
+        radio_map = _small_map()
+        Posterior(radio_map).estimate(Scans.of([]), no_hints(0))
+    _warm_the_rest(radio_map, arrays)
+
+
+def _small_map() -> RadioMap:
+    radio_map, _ = assemble(Site((AccessPoint("ap", (0.0, 0.0, 0.0)),), (0, 0, 1, 1)), Survey.empty())
+    return radio_map
+
+
+def _warm_the_rest(radio_map: RadioMap, arrays: set[Array]) -> None:
+    tracker = Tracker(radio_map.header, [], Timing.zeros(0))
+    tracker.hints()
+    tracker.update(Estimates(Estimate.zeros(0), np.zeros((0, 1)), Residual.zeros(0)))
     for array in arrays:
-        _find_nothing(array)
-
-
-def _find_nothing(array: Array) -> None:
-    finder_for(array)(np.empty((0, array.size, 1), np.complex64))
+        finder_for(array)(np.empty((0, array.size, 1), np.complex64))
 
 
 if __name__ == "__main__":
     children.end_with_parent()
-    _find_nothing(Array("ula", 2))
+    _warm_the_rest(_small_map(), {Array("ula", 2)} if WITH_MUSIC in sys.argv else set())

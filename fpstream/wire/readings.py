@@ -1,6 +1,8 @@
 """Readings and batches, from their topics and payloads."""
 
 import zlib
+from functools import lru_cache
+from typing import NamedTuple
 
 from fpstream.config.schema import Config
 from fpstream.model.errors import BadMessageError
@@ -9,6 +11,14 @@ from fpstream.wire import adapters
 from fpstream.wire.batches import bad_id, parse_batch, unpack_batch
 from fpstream.wire.payloads import MAX_CAUSE, Parser, is_id
 from fpstream.wire.raw import OnBad, RawReading, Unpacker
+
+KNOWN_TOPICS = 10_000  # remembered, at about 400 bytes each: more than one process can serve with single messages
+
+
+class _Address(NamedTuple):
+    ap: int
+    device: str | None  # none for a batch
+    is_native: bool  # and not another maker's
 
 
 class _Single(RawReading, gc=False):  # type: ignore[call-arg]
@@ -39,6 +49,7 @@ class ReadingDecoder:
         self._unpacker = Unpacker(config.aps, on_bad)
         self._index = {ap.id: n for n, ap in enumerate(config.aps)}
         self._prefix = f"{config.mqtt.prefix}/"
+        self._address = lru_cache(KNOWN_TOPICS)(self._read_address)
         workers = config.workers
         self._parts = range(worker, workers.partitions, workers.count) if workers and worker is not None else None
         roots = ["obs"] if self._parts is None else [f"part/{n}/obs" for n in self._parts]
@@ -52,19 +63,14 @@ class ReadingDecoder:
         return levels[3:] if levels[0] == "part" else levels[1:]
 
     def __call__(self, topic: str, payload: bytes, received_s: float) -> Batch | None:
-        names = self.names(topic)
-        ap = self._index.get(names[0]) if names else None
+        ap = None
         try:
-            if ap is None or len(names) > 2:
-                cause = f"{topic[:MAX_CAUSE]!r} is not obs/<ap>[/<device>] with an AP of the config"
-                raise BadMessageError("topic", cause)
+            ap, device, is_native = self._address(topic)
             if len(payload) > self._config.limits.payload_bytes:
                 raise BadMessageError("limit", f"the payload has {len(payload)} bytes, past [limits] payload_bytes")
-            if len(names) == 1:
+            if device is None:
                 return unpack_batch(parse_batch(payload), ap, received_s, self._unpacker, self._on_bad)
-            if not is_id(device := names[1]):
-                raise BadMessageError("topic", bad_id(device))
-            if topic.startswith(self._prefix):
+            if is_native:
                 single = _parse_single(payload)
                 return self._unpacker.batch_of(ap, device, single, single.seq, received_s)
             if self._parts and partition_of(device, self._parts.stop) not in self._parts:
@@ -74,3 +80,11 @@ class ReadingDecoder:
         except BadMessageError as error:
             self._on_bad(ap, error)
             return None
+
+    def _read_address(self, topic: str) -> _Address:
+        ap, *devices = self.names(topic) or [""]
+        if ap not in self._index or len(devices) > 1:
+            raise BadMessageError("topic", f"{topic[:MAX_CAUSE]!r} is not obs/<ap>[/<device>] with an AP of the config")
+        if devices and not is_id(devices[0]):
+            raise BadMessageError("topic", f"from {ap}: {bad_id(devices[0])}")
+        return _Address(self._index[ap], devices[0] if devices else None, topic.startswith(self._prefix))

@@ -1,4 +1,4 @@
-"""The private parts of aiomqtt that we rely on. `.ci/versions` runs this on its lowest and highest versions."""
+"""The private parts of aiomqtt and paho. `.ci/versions` runs this on their lowest and highest versions."""
 
 import asyncio
 import contextlib
@@ -21,7 +21,12 @@ async def test_a_link_sends_receives_drains_and_reconnects_with_no_stray_error()
     loop, errors, received = asyncio.get_running_loop(), [], []
     loop.set_exception_handler(lambda _, context: errors.append(context))
     broker, port = EmbeddedBroker(), free_port()
-    link = Link(Login.of(Mqtt(embedded_port=port)), "test", [("a/#", 1)], lambda *message: received.append(message))
+    link = Link(
+        Login.of(Mqtt(embedded_port=port)),
+        "test",
+        [("a/large", 0), ("a/small", 1)],
+        lambda *message: received.append(message),
+    )
     task = asyncio.create_task(link.run())
     try:
         for connection in (1, 2):
@@ -32,7 +37,10 @@ async def test_a_link_sends_receives_drains_and_reconnects_with_no_stray_error()
             assert link.publish("a/large", large) is not None
             assert link.publish("a/small", b"1", qos=1) is not None
             await until(lambda: link.drain(loop.time() + 1) or len(received) == 2)
-            assert (received, link.connections) == ([("a/large", large, False), ("a/small", b"1", False)], connection)
+            assert (sorted(received), link.connections) == (
+                [("a/large", large, False), ("a/small", b"1", False)],
+                connection,
+            )
             broker.stop()
             await until(lambda: link.error)
             assert link.publish("a/late", b"") is None

@@ -1,30 +1,49 @@
-"""All that reaches into aiomqtt's private parts, which is why its version is pinned below 3.
+"""All that reaches into the private parts of aiomqtt and of its paho client, which is why both are pinned below 3.
 
-aiomqtt spends a task on each message that it receives, and waits for each one that it sends to be written. Its paho
-client does both at a fraction of that cost.
+aiomqtt spends a task on each message that it receives, and waits for each one that it sends to be written. Paho
+does both at a fraction of that cost.
 """
 
 import asyncio
 import contextlib
 import socket
 from collections.abc import Callable
+from typing import Any
 
 import aiomqtt
 from paho.mqtt.client import Client, MQTTMessage
+from paho.mqtt.enums import MQTTErrorCode
+
+QOS_FLAGS, RETAIN_FLAG = 0b110, 0b001
+
+OnMessage = Callable[[bytes, bytes, bool], None]  # topic, payload, retained
 
 
 def paho_of(client: aiomqtt.Client) -> Client:
     return client._client
 
 
-def prepare(
-    client: aiomqtt.Client, on_message: Callable[[object, object, MQTTMessage], None], timeout_s: float
-) -> None:
+def prepare(client: aiomqtt.Client, on_message: OnMessage, timeout_s: float) -> None:
     """Before connecting. `on_message` takes the place of aiomqtt's queue."""
     paho = paho_of(client)
     paho.connect_timeout = timeout_s
     paho.disable_logger()
-    paho.on_message = on_message
+    with_acknowledgement = paho._handle_publish
+
+    def hand_over(_client: object, _data: object, message: MQTTMessage) -> None:
+        on_message(message._topic, bytes(message.payload), message.retain)
+
+    def handle_publish() -> MQTTErrorCode:
+        """At QoS 0 there is nothing to acknowledge, and paho's message object costs more than decoding a reading."""
+        flags, body = paho._in_packet["command"], paho._in_packet["packet"]
+        if flags & QOS_FLAGS:
+            return with_acknowledgement()
+        topic_end = 2 + int.from_bytes(body[:2])  # MQTT 3.1.1: the topic after its length, and then the payload
+        on_message(bytes(body[2:topic_end]), bytes(memoryview(body)[topic_end:]), bool(flags & RETAIN_FLAG))
+        return MQTTErrorCode.MQTT_ERR_SUCCESS
+
+    paho.on_message = hand_over
+    paho._handle_publish = handle_publish  # type: ignore[method-assign]
 
 
 def write_eagerly(client: aiomqtt.Client) -> None:
@@ -35,11 +54,18 @@ def write_eagerly(client: aiomqtt.Client) -> None:
         paho.loop_write()
         if paho.want_write() and (connection := paho.socket()):
             loop.add_writer(connection.fileno(), write)
+            paho.on_socket_unregister_write = on_written
+
+    def on_written(_client: object, _data: object, connection: Any) -> None:
+        """Only after a wait, since the loop is slow to find that it has no writer to remove."""
+        paho.on_socket_unregister_write = None
+        loop.remove_writer(connection.fileno())
 
     def on_queued(*_: object) -> None:
         loop.call_soon(write)
 
     paho.on_socket_register_write = on_queued
+    paho.on_socket_unregister_write = on_written
 
 
 def abort(client: aiomqtt.Client) -> None:

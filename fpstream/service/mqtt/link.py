@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable
 
 import aiomqtt
-from paho.mqtt.client import MQTTMessage, MQTTMessageInfo
+from paho.mqtt.client import MQTTMessageInfo
 
 from fpstream.config.schema import Mqtt
 from fpstream.model.errors import FpstreamError
@@ -139,11 +139,10 @@ class Link:
         internals.prepare(client, self._hand_over, TIMEOUT_S)
         return client
 
-    def _hand_over(self, _client: object, _data: object, message: MQTTMessage) -> None:
-        """A topic that is not text is passed over, where aiomqtt would drop the connection."""
+    def _hand_over(self, topic: bytes, payload: bytes, retained: bool) -> None:
+        """A topic that is not UTF-8 matches nothing of ours, where aiomqtt would drop the connection over it."""
         self._received += 1
-        with contextlib.suppress(UnicodeDecodeError):
-            self._on_message(message.topic, message.payload, message.retain)  # type: ignore[arg-type]
+        self._on_message(topic.decode(errors="replace"), payload, retained)
 
     async def _until_closed(self, client: aiomqtt.Client) -> None:
         with contextlib.suppress(aiomqtt.MqttError):

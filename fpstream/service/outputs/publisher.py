@@ -49,7 +49,8 @@ class Publisher:
             for fix in fixes:
                 publish(f"{prefix}/fix/{fix.device}", encode(fix), retain=settings.retain)
         self.fixes += len(fixes)
-        self._send(results.crossings)
+        if results.crossings or self._held or self._sent:
+            self._send(results.crossings)
         for topic, payload, retain in self.trackers.updates(results.lost, fixes, now_s) if self.trackers else ():
             publish(topic, payload, retain=retain)
 
