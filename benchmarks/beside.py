@@ -10,6 +10,7 @@ import resource
 import statistics
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 from benchmarks.load import play, traffic
@@ -57,21 +58,17 @@ def evaluate(python: str, *arguments: object) -> tuple[dict, float]:
 def accuracy(other: str, folder: Path) -> None:
     """On every test table that the other can read."""
     for test in sorted(folder.rglob("test*.csv*")):
-        tables = [
-            part
-            for name in ("survey", "aps")
-            for path in test.parent.glob(f"{name}.csv*")
-            for part in (f"--{name}", path)
-        ]
-        for flags in ([], ["--track"]):
+        survey, aps = ([f"--{name}", *test.parent.glob(f"{name}.csv*")] for name in ("survey", "aps"))
+        cases = {"": survey + aps, "poses alone": aps} if aps[1:] else {"": survey}
+        for (case, tables), flags in product(cases.items(), ([], ["--track"])):
             try:
                 theirs, their_s = evaluate(other, test, *tables, *flags)
             except subprocess.CalledProcessError:
-                break
+                continue
             ours, our_s = evaluate(sys.executable, test, *tables, *flags)
-            name = " ".join([str(test.relative_to(folder)), *flags])
+            name = " ".join([str(test.relative_to(folder)), case, *flags])
             print(
-                f"{name:50} {ours['mean_m']:.3f} m, other {theirs['mean_m']:.3f} m:"
+                f"{name:56} {ours['mean_m']:.3f} m, other {theirs['mean_m']:.3f} m:"
                 f" {ours['mean_m'] / theirs['mean_m'] - 1:+.1%};"
                 f" inside {ours['coverage']:.1%}, other {theirs['coverage']:.1%};"
                 f" CPU {our_s:.1f} s, other {their_s:.1f} s",

@@ -22,6 +22,12 @@ def surveyed_hall():
     return Rig.surveyed(hall(3))
 
 
+@pytest.fixture(scope="session")
+def open_hall():
+    """With no blockers, and every AP hearing everything: for claims about single places and exact counts."""
+    return Rig.surveyed(hall(3, blockers=0, echo_loss_db=15.0, power_dbm=35.0, sensitivity_dbm=-150.0))
+
+
 @pytest.fixture
 def rig(surveyed_hall):
     """The surveyed hall, with a fresh pipeline and ten walking devices."""

@@ -10,10 +10,11 @@ import sys
 import numpy as np
 import pytest
 
-from fpsim import World, hall, load_scene
+from fpsim import Fault, World, hall, load_scene
 from fpsim.scene import SceneError
 from fpstream import FpstreamError, Locator
 from fpstream.mapping.phase_calibration import with_angles
+from fpstream.model.errors import InputWarning
 from fpstream.model.site import AccessPoint, Array, Site
 from fpstream.offline import planning
 from fpstream.tables.survey import write_survey
@@ -23,7 +24,11 @@ from rig import ROOT, config_of, fpstream, stored
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     """survey.csv, aps.csv, and test.csv with one walk."""
-    folder, world, site = tmp_path_factory.mktemp("tables"), World(hall(3), 1), config_of(hall(3)).site
+    folder, world, site = (
+        tmp_path_factory.mktemp("tables"),
+        World(hall(3, sensitivity_dbm=-150.0), 1),
+        config_of(hall(3)).site,
+    )
     walk = [(world.step(0.2), world.xy[0].copy())[1] for _ in range(60)]
     for name, points in (("survey", world.grid_points(40)), ("test", np.array(walk))):
         with (folder / f"{name}.csv").open("w") as file:
@@ -71,7 +76,7 @@ def test_evaluate_cross_validates_compares_methods_and_draws(run, folder):
     posterior, wknn = json.loads(
         run("evaluate --survey survey.csv --aps aps.csv --method posterior --method wknn --json --plot e.png")
     )
-    assert (posterior["rows"], posterior["mean_m"] < wknn["mean_m"] / 3) == (40, True)
+    assert (posterior["rows"], posterior["median_m"] < wknn["median_m"] / 3) == (40, True)
     assert (folder / "e.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -139,11 +144,16 @@ def test_the_python_api_always_answers_takes_numpy_numbers_and_names_what_is_wro
     (path := tmp_path / "config.toml").write_text((ROOT / "config.toml").read_text() + "[output]\nmin_interval_s = 60")
     locator, readings = Locator.from_config(path), {"ap1": {"aoa": np.float32(-18.7), "rssi": np.int64(-60)}}
     assert [locator.locate(readings, t=t).aps for t in (0, 1)] == [["ap1"]] * 2
+    assert locator.locate({"ap1": {"iq": bytes(range(64)), "shape": (np.int64(8), np.int64(1))}}, 7).device == "7"
     for arguments, cause in (
         ([{"ap9": {"rssi": -60}}], "'ap9' is not an AP"),
         ([{"ap1": {}}], "needs rssi, aoa or iq"),
         ([{"ap1": {"iq": np.zeros((8, 4), complex)}}], "all zero"),
         ([readings, "cart", np.nan], "t is nan"),
+        ([{"ap1": None}], "must map each AP"),
+        ([readings, "cart", "noon"], "t is 'noon'"),
+        ([readings, "a b/c"], "device id"),
+        ([{"ap1": {"rssi": object()}}], "the reading of ap1"),
     ):
         with pytest.raises(FpstreamError, match=cause):
             locator.locate(*arguments)
@@ -162,7 +172,29 @@ def test_tracked_output_is_the_same_under_any_hash_seed(folder):
 
 def test_without_matplotlib_an_image_is_refused_by_naming_the_extra(run, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    for line in ("evaluate test.csv --aps aps.csv --plot e.png", f"plan {ROOT / 'config.toml'}"):
+    for line in ("evaluate test.csv --aps aps.csv --plot e.png", f"plan {ROOT / 'config.toml'} --out p.png"):
         with pytest.raises(FpstreamError, match=r"pip install '\.\[plot\]'"):
             run(line)
-    assert "Best place for one more" in capsys.readouterr().out
+    fpstream("plan", ROOT / "config.toml")
+    assert "There is no picture: images need matplotlib" in capsys.readouterr().err
+
+
+def test_a_tracked_table_is_spared_a_turned_ap_as_the_daemon_would_be_and_says_so(run, folder):
+    world, site = World(hall(3, blockers=0), 20), config_of(hall(3)).site
+    world.faults = [Fault("turned", "ap5", 25.0)]
+    walk = np.vstack([(world.step(1.0), world.xy.copy())[1] for _ in range(20)])
+    with (path := folder / "turned.csv").open("w") as file:
+        write_survey(file, with_angles(site, stored(site, world.survey(walk, 1)), calibrate=False)[0], site.ap_ids)
+    head, *lines = path.read_text().splitlines()
+    path.write_text("\n".join([f"{head},device,t", *(f"{line},d{n % 20},{n // 20}" for n, line in enumerate(lines))]))
+    with pytest.warns(InputWarning, match="ap5 is turned .* left out"):
+        run("locate turned.csv --aps aps.csv --track")
+
+
+def test_readings_that_the_map_or_the_method_cannot_use_are_pointed_out(run, folder):
+    (folder / "angles.csv").write_text("aoa:ap1\n10\n")
+    (folder / "unturned.csv").write_text("ap,x,y\nap1,0,0\n")
+    with pytest.warns(InputWarning, match="the aoa of ap1, which have no heading_deg"):
+        run("locate angles.csv --aps unturned.csv")
+    with pytest.warns(InputWarning, match="wknn uses only rssi"):
+        run("locate angles.csv --aps aps.csv --method wknn")

@@ -39,10 +39,10 @@ class Loudest:
 def test_an_estimator_needs_only_the_protocol_and_a_name_to_be_configured_and_tracked(surveyed_hall, monkeypatch):
     monkeypatch.setitem(METHODS, "loudest", f"{__name__}:Loudest")
     rig = surveyed_hall.fresh('[matching]\nmethod = "loudest"', devices=1)
-    rig.world.xy[:], rig.world.speed_m_s[:] = (1, 1), 0
+    rig.world.xy[:], rig.world.speed_m_s[:] = (0.6, 0.6), 0
     first, *_, last = rig.walk(2).fixes
     assert (last.method, last.aps, last.crlb_m) == ("loudest", ["ap1"], None)
-    assert np.hypot(last.x - 1, last.y - 1) < 4
+    assert (last.raw.x, last.raw.y) == pytest.approx(Loudest(rig.map, None).peaks[0], abs=1e-3)
     assert last.r95_m < first.r95_m
 
 
@@ -50,7 +50,7 @@ def test_the_kinds_are_numbered_in_order_and_each_comes_after_the_one_that_it_ac
     assert [kind.number for kind in KINDS] == list(range(len(KINDS)))
     for kind in KINDS:
         assert kind.lead.number <= kind.number
-        assert kind.has_device_offset or kind.stray_density > 0
+        assert kind is RSSI or kind.stray_density > 0
         assert kind.lead.correlation in kind.lead.correlation_steps
 
 

@@ -50,7 +50,7 @@ def test_the_survey_calibrates_headings_path_loss_and_element_phases():
         assert fit.exponent == pytest.approx(2.6, abs=0.3)
     bent = Rig.surveyed(hall(5, phase_error_deg=20.0), 60)
     assert all(np.std(fit.element_phases_deg) > 8 for fit in bent.map.header.fits)
-    assert bent.fresh(devices=100).scatter(2).errors.mean() < 0.3
+    assert np.median(bent.fresh(devices=100).scatter(3).errors) < 0.25
 
 
 def test_poses_alone_give_fixes_from_geometry():
@@ -199,3 +199,22 @@ def test_a_bad_session_is_judged_by_a_map_from_before_an_ap_was_added():
     )
     with pytest.raises(MapError, match=r"session 'tuesday', or"):
         build_map(UNPOSED, survey, older)
+
+
+def test_snapshots_that_no_longer_fit_an_aps_array_still_show_where_it_hears():
+    world, site = World(hall(4, sensitivity_dbm=-150.0)), config_of(hall(4)).site
+    messages = world.survey(world.grid_points(24), 1)
+    for message in messages:
+        del message["readings"]["ap2"]["rssi"]
+    site = replace(site, aps=tuple(replace(ap, array=None) if ap.id == "ap2" else ap for ap in site.aps))
+    radio_map = build_map(site, stored(site, messages))
+    assert radio_map.header.fits[1].places == 24
+    assert np.exp(radio_map.hearing(0, 1)["log_heard"]).mean() > 0.8
+
+
+def test_a_line_array_with_no_position_is_never_called_mirrored_since_it_may_face_away():
+    world, site = World(hall(4, faults=(Fault("mirrored", "ap2"),))), config_of(hall(4)).site
+    unposed = Site(tuple(AccessPoint(ap.id, array=ap.array) for ap in site.aps))
+    points = world.grid_points(60)
+    survey = stored(site, world.survey(points[(points[:, 0] < 10) | (points[:, 1] < 8)]))
+    assert [fit.mirrored for fit in build_map(unposed, survey).header.fits] == [False] * 6

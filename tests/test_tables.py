@@ -144,7 +144,7 @@ def test_a_misspelt_column_is_pointed_out(saved):
 
 @given(
     st.text(st.characters(codec="utf-8", exclude_characters="\r\0\ufeff")),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
 )
 def test_unicode_text_is_never_taken_for_another_encoding(tmp_path_factory, text, encoding):
     (path := tmp_path_factory.mktemp("text") / "t.csv").write_bytes(f"x,y\n{text}".encode(encoding))
@@ -168,3 +168,8 @@ def test_rows_get_the_ids_that_the_first_release_gave_them_so_that_importing_aga
         "row-f174b2e837a3cbd861d5-1",
         "row-3a8a8311c5e68fe2fdba-1",
     ]
+
+
+def test_a_stray_byte_in_a_file_that_says_it_is_utf_8_is_refused(saved):
+    with pytest.raises(TableError, match="Save it as UTF-8"):
+        read_table(saved(CLEAN.encode("utf-8-sig") + b"K\xfcche"))

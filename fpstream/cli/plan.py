@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 from cyclopts import Parameter
 
-from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, figures
+from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, figures, say
 from fpstream.model.errors import FpstreamError
 from fpstream.offline.planning import Assumptions, forecast
 from fpstream.storage.config_file import load_config
@@ -17,7 +17,7 @@ def plan(
     config: ConfigFile = DEFAULT_CONFIG,
     *,
     floor: int | None = None,
-    out: Path = Path("accuracy.png"),
+    out: Path | None = None,
     assumed: Annotated[Assumptions, Parameter("*")] = Assumptions(),
 ) -> None:
     """Draw the accuracy that the configured APs can reach, from the Cramér-Rao bound. Walls are not modelled.
@@ -27,7 +27,7 @@ def plan(
     floor
         By default, that of the first AP.
     out
-        The image file to write.
+        The image file to write. By default accuracy.png, if matplotlib is installed.
     """
     for name, value in asdict(assumed).items():
         if not 0 < value < 1e6:
@@ -45,5 +45,12 @@ def plan(
     print(f"Worst case with one AP down: {loss.accuracy.share:.0%}, without {loss.ap.id}.")
     print(f"Best place for one more: {where}, which gives {addition.accuracy.share:.0%}.")
     print(f"This assumes {assumed.angle_deg:g}° and {assumed.rssi_db:g} dB of noise, and a clear view.", flush=True)
-    figures().draw_forecast(out, result, assumed.target_m)
+    try:
+        draw = figures().draw_forecast
+    except FpstreamError as error:
+        if out:
+            raise
+        say(f"There is no picture: {error}")
+        return
+    draw(out := out or Path("accuracy.png"), result, assumed.target_m)
     print(f"Wrote {out}.")

@@ -22,7 +22,6 @@ class ErrorModel(Record, gc=False):
     lead: int
     period: float
     stray_density: float
-    has_device_offset: bool
     correlation: float
 
 
@@ -34,7 +33,7 @@ class Model(NamedTuple):
     hearing: Records
     paths: Records
     log_prior: Real
-    log_silence: Real  # (floors, nx, ny) the chance that no live AP hears a device there
+    log_silence: Real  # (floors, nx, ny) the log of the chance that no live AP hears a device there
     live: Mask  # (APs,)
     trusted: Mask  # (APs, kinds)
     kinds: Records  # of ErrorModel
@@ -50,10 +49,7 @@ class Model(NamedTuple):
 def model_of(radio_map: RadioMap) -> Model:
     """With no AP live or trusted yet."""
     header, cells, trust = radio_map.header, radio_map.cells, radio_map.header.trust
-    kinds = (
-        ErrorModel(kind.lead.number, kind.period, kind.stray_density, kind.has_device_offset, trust.correlation(kind))
-        for kind in KINDS
-    )
+    kinds = (ErrorModel(kind.lead.number, kind.period, kind.stray_density, trust.correlation(kind)) for kind in KINDS)
     return Model(
         reaches=cells.reaches,
         layers=cells.layers,

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fpstream.estimators.evidence import ErrorModel, Evidence, Model, is_usable
+from fpstream.estimators.evidence import RSSI_NUMBER, ErrorModel, Evidence, Model, is_usable
 from fpstream.estimators.likelihood import Spot, fit_offset, miss_of, paths_at
 from fpstream.estimators.protocol import Estimate, Residual
 from fpstream.kinds.paths import Path
@@ -72,16 +72,6 @@ def _information(model: Model, spot: Spot, observation: Observation, gradient: V
 
 
 @jitable
-def _offset_db(model: Model, evidence: Evidence, spot: Spot) -> float:
-    offset_db = evidence.offset_db
-    for kind in range(len(model.kinds)):
-        if model.kinds[kind].has_device_offset:
-            observations = evidence.observations[evidence.start[kind] : evidence.start[kind + 1]]
-            offset_db += fit_offset(model, evidence, observations, spot).shift_db
-    return offset_db
-
-
-@jitable
 def examine(
     model: Model, evidence: Evidence, scan: Records, spot: Spot, estimate: Estimate, residuals: Records
 ) -> None:
@@ -90,14 +80,15 @@ def examine(
     The misfit is the mean surprise. With its offset fitted, RSSI fits almost anywhere and would hide the misfit of the
     sharper kinds, so theirs counts if it is the larger.
     """
-    estimate.offset_db = _offset_db(model, evidence, spot)
+    rssis = evidence.observations[evidence.start[RSSI_NUMBER] : evidence.start[RSSI_NUMBER + 1]]
+    estimate.offset_db = evidence.offset_db + fit_offset(model, evidence, rssis, spot).shift_db
     fisher = isotropic(0.0)
     surprise = count = PRIOR_OBSERVATIONS
     sharp_surprise, sharp_count = 0.0, OWN_PRIOR_OBSERVATIONS
     for k in range(len(scan)):
         observation: Observation = scan[k]
         residual: Residual = residuals[k]
-        has_offset = model.kinds[observation.kind].has_device_offset
+        has_offset = observation.kind == RSSI_NUMBER
         match = _match(model, spot, observation, estimate.offset_db if has_offset else 0.0)
         residual.error = match.direct_error
         residual.is_used = is_usable(model, observation)

@@ -90,7 +90,10 @@ def miss_of(path: Path, spot: Spot, observation: Observation, period: float) -> 
 @jitable
 def _log_hearing(model: Model, evidence: Evidence, spot: Spot) -> float:
     """heard_weight · Σ log P(heard) over the APs that heard it + silence_weight · Σ log P(silent) over the other
-    live ones. The second sum starts as that of all live APs, so the cost does not grow with the site.
+    live ones.
+
+    The second sum starts as that of all live APs, so that the cost does not grow with the site. Every witness is taken
+    out of it again: also one with nothing usable, which counts in neither sum.
     """
     heard = 0.0
     silent: float = model.log_silence[spot.floor_index, spot.i, spot.j]
@@ -123,10 +126,13 @@ def _log_mixture(model: Model, evidence: Evidence, observations: Records, spot: 
 
 @jitable
 def fit_offset(model: Model, evidence: Evidence, observations: Records, spot: Spot) -> Offset:
-    """The likeliest shift b that all the errors share. Leaves those errors, before the shift, in the evidence.
+    """The likeliest shift b that all the RSSI errors share. Leaves those errors, before the shift, in the evidence.
 
     With weights wᵢ, P = Σ wᵢ and a Gaussian prior of precision λ, the shift is b = Σ wᵢ eᵢ / (P + λ), and the
     evidence for that prior is exp(½ (Σ wᵢ eᵢ)² / (P + λ)) / √(1 + P / λ). The likelier of the two priors is used.
+
+    Two things are approximate: the weights are one step of reweighting towards Student's t, and b is then taken at
+    its peak and not integrated out. The wider prior pays for that, and for its odds, in `log_prior`.
     """
     alike, unlike = 1 / ALIKE_DB**2, 1 / UNLIKE_DB**2
     errors, variances = evidence.errors, evidence.variances
@@ -160,7 +166,7 @@ def fit_offset(model: Model, evidence: Evidence, observations: Records, spot: Sp
 
 
 @jitable
-def _log_shifted(model: Model, evidence: Evidence, observations: Records, spot: Spot) -> float:
+def _log_rssi(model: Model, evidence: Evidence, observations: Records, spot: Spot) -> float:
     """log prior(b) + Σ log t(e − b; σ²), at the device's likeliest offset b."""
     offset = fit_offset(model, evidence, observations, spot)
     for k in range(len(observations)):
@@ -179,8 +185,8 @@ def log_density(model: Model, evidence: Evidence, spot: Spot) -> float:
         observations = evidence.observations[evidence.start[kind] : evidence.start[kind + 1]]
         if not len(observations):
             continue
-        if model.kinds[kind].has_device_offset:
-            total += evidence.weight[kind] * _log_shifted(model, evidence, observations, spot)
+        if kind == RSSI_NUMBER:
+            total += evidence.weight[kind] * _log_rssi(model, evidence, observations, spot)
         else:
             total += evidence.weight[kind] * _log_mixture(model, evidence, observations, spot, model.kinds[kind])
     return total

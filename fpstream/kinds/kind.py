@@ -124,17 +124,20 @@ class Verdict(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Kind(ABC):
-    """An error is Student's t about one of the paths that the map expects, or else a stray."""
+    """An error is Student's t about one of the paths that the map expects, or else a stray.
 
-    number: int  # in observations
+    RSSI is special in two ways: where an AP hears follows from its trend, and each device has an offset in it.
+    """
+
+    number: int  # its place in KINDS
     name: str  # of its field on the wire, and of its columns in tables
     limits: tuple[float, float]
     out_of_range_advice: str
+    mapped_by: str = "position"  # the key of an AP that lets it be mapped with no survey
     accompanies: "Kind | None" = None  # if so, it makes no reading alone, and shares that kind's weight and health
     comes_from_snapshots: bool = False  # where a reading has them, they override what the AP says of this kind
     period: float = 0.0  # after which values repeat; 0 if they do not
-    stray_density: float = 0.0  # of a value that belongs to no path; above 0 unless it has a device offset
-    has_device_offset: bool = False  # each device shifts all APs' values alike, by an amount that is fitted; one path
+    stray_density: float = 0.0  # of a value that belongs to no path; above 0, but for RSSI
     correlation: float = 0.0  # between APs' errors, until a survey says otherwise
     correlation_steps: tuple[float, ...] = ()  # the values that a survey chooses from, in order, that one among them
     advice: Mapping[str, str] = field(default_factory=dict)  # by the problem that `judge` names; may use {amount}

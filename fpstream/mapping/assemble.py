@@ -47,13 +47,7 @@ class _Completed(NamedTuple):
 
 
 def can_map(site: Site, survey: Survey) -> bool:
-    return (
-        len(survey.scans.observations) > 0 or any(ap.position for ap in site.aps) or _has_usable_snapshots(site, survey)
-    )
-
-
-def _has_usable_snapshots(site: Site, survey: Survey) -> bool:
-    return any(site.can_use(ap, snapshots) for by_ap in survey.snapshots for ap, snapshots in by_ap.items())
+    return len(survey.scans.observations) > 0 or any(ap.position for ap in site.aps)
 
 
 def assemble(site: Site, survey: Survey, tunings: Tunings | None = None) -> tuple[RadioMap, Tunings]:

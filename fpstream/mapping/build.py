@@ -51,8 +51,9 @@ def build_map(site: Site, survey: Survey, previous: RadioMap | None = None) -> R
         quality = replace(quality, places=len(means_m), mean_m=round(float(means_m.mean()), 3), p95_m=round(p95_m, 3))
         errors_m = held.error_m.round(3).tolist()
         held_out_m = {built.survey.ids[row]: error_m for row, error_m in zip(held.rows, errors_m, strict=True)}
+    kept = credible.take(np.flatnonzero(np.isin(credible.sessions, built.survey.sessions)))  # with its snapshots
     return radio_map.with_header(
-        trust=replace(header.trust, lag_m=lag_m(credible)),
+        trust=replace(header.trust, lag_m=lag_m(kept)),
         fits=tuple(replace(fit, element_phases_deg=phases.get(ap)) for ap, fit in enumerate(header.fits)),
         quality=quality,
         held_out_m=held_out_m,

@@ -22,10 +22,10 @@ def lag_m(survey: Survey) -> float:
     scans = survey.scans
     place = Places.of(survey.xy, survey.floor).of_sample[scans.owner]
     series = place * (scans.ap.max(initial=0) + 1) + scans.ap
-    is_own_angle = (scans.kind == AOA.number) & ~survey.has_snapshots()
+    is_own_angle = scans.is_of(AOA.number) & ~survey.has_snapshots()
     if not (of_angles := _carry_over(series[is_own_angle], scans.value[is_own_angle])):
         return 0.0
-    is_rssi = scans.kind == RSSI.number
+    is_rssi = scans.is_of(RSSI.number)
     carry = float(np.clip(of_angles - _carry_over(series[is_rssi], scans.value[is_rssi]), 0, MAX_CARRY))
     return STEP_M * carry / (1 - carry)  # the mean age of an exponential average
 

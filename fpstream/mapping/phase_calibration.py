@@ -27,7 +27,7 @@ def with_angles(site: Site, survey: Survey, *, calibrate: bool = True) -> tuple[
     samples_of: dict[int, list[int]] = defaultdict(list)
     for sample, by_ap in enumerate(survey.snapshots):
         for ap, snapshots in by_ap.items():
-            if site.can_use(ap, snapshots):
+            if ap < len(site.aps) and (array := site.aps[ap].array) and array.size == len(snapshots):
                 samples_of[ap].append(sample)
     phases: dict[int, Phases] = {}
     owners: list[int] = []

@@ -44,10 +44,11 @@ def _by_ap(site: Site, survey: Survey, places: Places) -> list[ApSurvey]:
     place, opens_reading = places.of_sample[scans.owner], scans.opens_reading
     order = np.argsort(scans.ap, kind="stable")
     edges = np.searchsorted(scans.ap[order], np.arange(len(site.aps) + 1))
+    is_of = {kind.name: scans.is_of(kind.number) for kind in KINDS}
     surveys = []
     for n, ap in enumerate(site.aps):
         its = order[edges[n] : edges[n + 1]]
-        by_kind = {kind.name: its[scans.kind[its] == kind.number] for kind in KINDS}
+        by_kind = {name: its[chosen[its]] for name, chosen in is_of.items()}
         measured = {name: Measured(place[chosen], scans.value[chosen]) for name, chosen in by_kind.items()}
         surveys.append(ApSurvey(ap, Pose.of(ap, site.device_height_m), place[its[opens_reading[its]]], measured))
     return surveys

@@ -23,7 +23,7 @@ class Observation(Record, gc=False):
 
     @classmethod
     def unknown(cls, ap: int, time_s: float) -> Self:
-        """Stands for an AP whose silence is no evidence, as when its packet may have been lost."""
+        """Stands for an AP that was not silent and yet gave no value, as when its packet may have been lost."""
         return cls(ap, 0, time_s, math.nan)
 
 
@@ -94,6 +94,11 @@ class Scans(Struct, frozen=True, gc=False):
         opens: Mask = (np.diff(self.owner, prepend=-1) != 0) | (np.diff(self.ap, prepend=-1) != 0)
         return opens
 
+    def is_of(self, kind: int) -> Mask:
+        """(K,) true for the observations that have a value of that kind."""
+        chosen: Mask = (self.kind == kind) & ~np.isnan(self.value)
+        return chosen
+
     def take(self, rows: Index) -> "Scans":
         counts = self.start[rows + 1] - self.start[rows]
         start = np.concatenate(([0], np.cumsum(counts)))
@@ -120,7 +125,7 @@ class Transmissions(Struct, gc=False):
     devices: Sequence[str]
     timings: Records  # (N,) of Timing
     scans: Scans
-    are_timed: bool = True  # if not, each stands alone: no track follows them, and no AP is judged by them
+    are_timed: bool = True  # if not, no time passes, no track follows them, and no AP is judged by them
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,6 @@
 """The site as its operator describes it."""
 
 import math
-from collections.abc import Sized
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -95,11 +94,6 @@ class Site(Struct, frozen=True):
     @property
     def ap_ids(self) -> list[str]:
         return [ap.id for ap in self.aps]
-
-    def can_use(self, ap: int, snapshots: Sized) -> bool:
-        """Whether stored snapshots (elements, n) still fit the config."""
-        array = self.aps[ap].array if ap < len(self.aps) else None
-        return array is not None and array.size == len(snapshots)
 
     def admits(self, x: float, y: float, margin_m: float = 1.0) -> bool:
         """Whether a survey place is credible: inside the bounds, give or take a wall."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,6 +20,8 @@ from fpstream.pipeline.step import Pipeline
 from fpstream.radiomap.map import RadioMap
 from fpstream.storage.config_file import load_config
 from fpstream.tables.site import read_site, read_survey
+from fpstream.wire.batches import bad_id
+from fpstream.wire.payloads import is_id
 from fpstream.wire.raw import RawReading, Unpacker
 
 
@@ -68,9 +71,13 @@ class Locator:
         `iq` may be a complex array (elements, snapshots). With `t` in seconds, the device is tracked. An AP with no
         reading is taken not to have heard it. Raises BadMessageError for a bad reading.
         """
-        time_s = 0.0 if t is None else float(t)
-        if not math.isfinite(time_s):
-            raise BadMessageError("field", f"t is {time_s}. Give a time in seconds, or None")
+        if not is_id(device := str(device)):
+            raise BadMessageError("field", bad_id(device))
+        if t is not None and not (isinstance(t, Real) and math.isfinite(t)):
+            raise BadMessageError("field", f"t is {t!r}. Give a time in seconds, or None")
+        if not isinstance(readings, Mapping) or not all(isinstance(fields, Mapping) for fields in readings.values()):
+            raise BadMessageError("field", 'readings must map each AP to its fields, as in {"ap1": {"rssi": -60}}')
+        time_s = float(t or 0)
         batches = [batch for ap, fields in readings.items() if (batch := self._batch_of(ap, fields, device, time_s))]
         self._pipeline.intake.find_directions(batches)
         scan = [observation for batch in batches for reading in batch.readings for observation in reading.observations]
@@ -82,12 +89,13 @@ class Locator:
     def _batch_of(self, ap: str, fields: Mapping[str, Any], device: str, time_s: float) -> Batch | None:
         if ap not in self._index:
             raise BadMessageError("field", f"{ap!r} is not an AP of the site")
-        plain = {name: value.item() if isinstance(value, np.generic) else value for name, value in fields.items()}
+        plain = dict(fields)
         if isinstance(iq := plain.get("iq"), np.ndarray):
             plain |= {"iq": iq.astype("<c8").tobytes(), "shape": iq.shape}
         try:
+            plain = msgspec.to_builtins(plain, builtin_types=[bytes, bytearray, memoryview], enc_hook=np.generic.item)
             raw = msgspec.convert(plain, RawReading, builtin_types=[bytes])
-        except msgspec.ValidationError as error:
+        except (TypeError, msgspec.ValidationError) as error:
             raise BadMessageError("field", f"the reading of {ap}: {error}") from None
         return self._unpacker.batch_of(self._index[ap], device, raw, None, time_s)
 

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fpstream.kinds import AOA, RSSI
+from fpstream.kinds import LEADING_KINDS
 from fpstream.model.errors import InputWarning, TableError
 from fpstream.model.fixes import Fix
 from fpstream.model.numeric import Index, Real
 from fpstream.model.observations import Scans, Timing, Transmissions
 from fpstream.offline.locator import Locator
+from fpstream.pipeline.findings import Finding
 from fpstream.pipeline.step import TICK_S, Pipeline
 from fpstream.tables.csvfile import some
 from fpstream.tables.scans import Table
@@ -58,9 +59,15 @@ def locate_table(
         )
     for ignored in _ignored(locator, pipeline, scans, unknown):
         warnings.warn(f"{table.path}: ignoring {ignored}.", InputWarning, stacklevel=2)
-    fixes = locate_rows(pipeline, scans, _walks_of(table) if track else None, advance)
-    for finding in pipeline.health.findings:
-        warnings.warn(f"{table.path}: {finding} Those readings were left out.", InputWarning, stacklevel=2)
+    findings: dict[tuple[str, str], Finding] = {}
+
+    def after_step(rows: int) -> None:
+        findings.update(((found.ap, found.problem), found) for found in pipeline.health.findings)
+        advance(rows)
+
+    fixes = locate_rows(pipeline, scans, _walks_of(table) if track else None, after_step)
+    for finding in findings.values():
+        warnings.warn(f"{table.path}: {finding} Meanwhile, those readings were left out.", InputWarning, stacklevel=2)
     return fixes
 
 
@@ -97,8 +104,10 @@ def _walks_of(table: Table) -> Walks:
 def _ignored(locator: Locator, pipeline: Pipeline, scans: Scans, unknown: list[str]) -> Iterator[str]:
     if unknown:
         yield f"the readings of {some(unknown)}, which neither the survey nor the AP table has"
-    with_angles = np.unique(scans.ap[scans.kind == AOA.number])
-    if blind := [locator.map.header.ap_ids[ap] for ap in with_angles[~locator.map.knows[with_angles, AOA.number]]]:
-        yield f"the angles of {some(blind)}, which have no heading_deg and no angles in the survey"
-    if len(with_angles) and pipeline.kinds == (RSSI,) and RSSI.number not in scans.kind:
-        yield f"all angles, since {locator.settings.matching.method} uses RSSI alone"
+    for kind in LEADING_KINDS:
+        aps = np.unique(scans.ap[scans.is_of(kind.number)])
+        if blind := [locator.map.header.ap_ids[ap] for ap in aps[~locator.map.knows[aps, kind.number]]]:
+            yield f"the {kind.name} of {some(blind)}, which have no {kind.mapped_by} and no {kind.name} in the survey"
+    if len(scans.observations) and not np.isin(scans.kind, [kind.number for kind in pipeline.kinds]).any():
+        used = " and ".join(kind.name for kind in pipeline.kinds)
+        yield f"all readings, since {locator.settings.matching.method} uses only {used}"

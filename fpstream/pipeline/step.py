@@ -45,7 +45,7 @@ class Results(Struct, gc=False):
 
 
 class Pipeline:
-    """Has no clock and does no I/O. Times are seconds on any clock that never steps back."""
+    """Has no clock and does no I/O. Times are seconds on any clock, which a busy caller may hold back a little."""
 
     def __init__(self, settings: Settings, on_bad: OnBad = lambda ap, error: None) -> None:
         self.site, self.settings = settings.site, settings
@@ -143,9 +143,10 @@ class Pipeline:
 
     def _keep_house(self, now_s: float, epoch_s: float) -> list[Event]:
         """Forget the devices that have gone, and judge the APs."""
-        if now_s // TICK_S == self._tick:
+        tick = now_s // TICK_S
+        if self._tick - 1 <= tick <= self._tick:
             return []
-        self._tick = now_s // TICK_S
+        self._tick = tick
         self._started_s = min(self._started_s, now_s)
         self.intake.grouper.expire(now_s)
         if self.health.check(now_s):

@@ -45,9 +45,10 @@ class Positioning:
                 await asyncio.sleep(0)
             else:
                 await self._alarm.sleep_until(min(grouper.deadline_s, self._ticks.next_s, self._watchdog.next_s))
+            is_tick = self._ticks.take_turn(time.monotonic())
             try:
                 self._read_sockets()
-                self._turn(time.monotonic())
+                self._turn(time.monotonic(), is_tick=is_tick)
             except Exception:  # a fault of ours must not end every device's fixes
                 self.failures += 1
                 self._watchdog.note_failure()
@@ -64,8 +65,8 @@ class Positioning:
         for link in self.links[::-1] if is_busy else self.links[:1]:
             self._has_unread = link.drain(time.monotonic() + DRAIN_S)
 
-    def _turn(self, now_s: float) -> None:
-        is_tick, epoch_s = self._ticks.take_turn(now_s), time.time() - time.monotonic()
+    def _turn(self, now_s: float, *, is_tick: bool) -> None:
+        epoch_s = time.time() - time.monotonic()
         messages = self.inbox.take(now_s)
         batches = [batch for at_s, topic, payload in messages if (batch := self._decode(topic, payload, at_s))]
         # The rest of a burst may be waiting behind what was read, and its groups must not time out for our slowness.

@@ -15,6 +15,7 @@ from fpstream.model.observations import Scans, Survey, Timing
 from fpstream.model.site import AccessPoint, Array, Site
 from fpstream.radiomap.map import RadioMap
 from fpstream.service import children
+from fpstream.service.logs import log
 from fpstream.tracking.track import update_tracks
 from fpstream.tracking.tracker import Tracker
 
@@ -25,6 +26,7 @@ def warm_up(arrays: set[Array]) -> None:
     """On a first start, a second process compiles the tracker and MUSIC meanwhile, which halves the wait."""
     with contextlib.ExitStack() as stack:
         if not is_cached(update_tracks):
+            log.info("compiling the hot loops, as only the first start does")
             command = children.command(__name__, *([WITH_MUSIC] if arrays else []))
             helper = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE))
             stack.callback(helper.wait)

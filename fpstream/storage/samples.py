@@ -137,7 +137,8 @@ def _unpack(blob: bytes, index: dict[str, int]) -> tuple[list[Observation], dict
     scan, snapshots = [], {}
     for name, raw in _decode(blob).items():
         ap = index.setdefault(name, len(index))
-        scan += raw.observations(ap, time_s=0.0)
+        # Snapshots that no longer fit the AP's array give no angle, but still show that it heard the device.
+        scan += raw.observations(ap, time_s=0.0) or [Observation.unknown(ap, time_s=0.0)]
         if raw.iq is not None:
             (snapshots[ap],) = snapshots_of(raw.iq, raw.shape, raw.format)
     return scan, snapshots

@@ -1,5 +1,6 @@
 """Reading the text files that people save."""
 
+import codecs
 import gzip
 import math
 import zlib
@@ -9,7 +10,7 @@ import charset_normalizer
 
 from fpstream.model.errors import FpstreamError
 
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits is right: text in a later one hardly ever fits it
+ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]  # the first that fits is taken: a later one hardly ever fits it
 GZIP, ZIP = b"\x1f\x8b", b"PK\x03\x04"
 
 
@@ -28,8 +29,11 @@ def read_bytes(path: Path, limit_bytes: int, error: type[FpstreamError]) -> byte
 def read_text(path: Path, limit_bytes: int, error: type[FpstreamError]) -> str:
     data = read_bytes(path, limit_bytes, error)
     # The library's own ranking goes by how much the result looks like prose, which a table does not.
-    fits = charset_normalizer.from_bytes(data, cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    allowed = ["utf_8"] if data.startswith(codecs.BOM_UTF8) else ENCODINGS
+    fits = charset_normalizer.from_bytes(data, cp_isolation=allowed, threshold=math.inf, preemptive_behaviour=False)
     if not fits or data.startswith(ZIP):
-        raise error(f"{path}: not a text file. Save it as UTF-8 text, or as CSV from a spreadsheet.")
+        raise error(
+            f"{path}: not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8 text, or as CSV from a spreadsheet."
+        )
     text = str(min(fits, key=lambda fit: ENCODINGS.index(fit.encoding)))
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -54,7 +54,7 @@ def _readings(table: Table) -> Iterator[dict[str, list[float | None]]]:
 
 def write_survey(out: TextIO, survey: Survey, ap_ids: list[str]) -> None:
     """Every AP gets a column for its RSSI, and one for each other kind that it has measured."""
-    scans, writer = survey.scans, csv.writer(out, lineterminator="\n")
+    scans, writer = survey.scans.keep(~np.isnan(survey.scans.value)), csv.writer(out, lineterminator="\n")
     has_column = np.zeros((len(KINDS), len(ap_ids)), bool)
     has_column[RSSI.number] = has_column[scans.kind, scans.ap] = True
     names = [f"{KINDS[kind].name}:{ap_ids[ap]}" for kind, ap in np.argwhere(has_column).tolist()]

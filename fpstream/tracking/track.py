@@ -1,4 +1,14 @@
-"""One device's track: when it starts anew, which fixes it believes, and what it reports."""
+"""One device's track: when it starts anew, which fixes it believes, and what it reports.
+
+It is the filter of `imm`, fed each fix's position z and covariance C. Three things are not in the textbook:
+
+    R    = TYPICAL · (1 − steady · lasts) · C / novelty         for each model, since a repeated error is no news
+    gate : a fix is rejected if yᵀ S⁻¹ y ≥ GATE under every model
+    cov  = P + TYPICAL · steady · lasting · kept · C̄ + lag² I   and, while a rejected fix may be a jump,
+           + JUMP_CHANCE · ((z − x)(z − x)ᵀ + JUMP_SPREAD · C)
+
+`steady` and `lag` are the map's. `lasts`, its mean `lasting`, `kept` and C̄ come from `steady_error`.
+"""
 
 import math
 from typing import NamedTuple

@@ -58,6 +58,7 @@ AOA = Aoa(
     name="aoa",
     limits=(-limits.MAX_ANGLE_DEG, limits.MAX_ANGLE_DEG),
     out_of_range_advice="Angles are in degrees",
+    mapped_by="heading_deg",
     comes_from_snapshots=True,
     period=360.0,
     stray_density=STRAY_DENSITY,

@@ -75,10 +75,11 @@ class AngleTrend:
         error_deg = None
         if self.ap.heading_deg is not None:
             error_deg = round(float(wrap_deg(np.array(self.bearing.heading_deg - self.ap.heading_deg))), 2)
+        may_face_away = self.is_sine and not self.ap.position  # seen from behind, a sound line array looks mirrored
         return replace(
             fit,
             heading_error_deg=error_deg,
-            mirrored=self.bearing.sign < 0,
+            mirrored=self.bearing.sign < 0 and not may_face_away,
             angle_spread_deg=round(self.bearing.spread_deg, 2),
             direct_share=round(float(self.direct_share.mean()), 2),
         )

@@ -37,7 +37,6 @@ RSSI = Rssi(
     name="rssi",
     limits=(-150.0, 0.0),
     out_of_range_advice='If it means "not heard", name it with --not-heard',
-    has_device_offset=True,
     correlation=0.06,  # a body or a wall shades several APs at once
     correlation_steps=(0.0, 0.02, 0.06, 0.15, 0.4),
     advice={"gain": "reads {amount:+.1f} dB from the map. Check its antenna and what stands in front of it"},
