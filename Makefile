@@ -11,7 +11,7 @@ demo: .venv/run
 test: .venv/dev .venv/compiled
 	$(PYTEST) -m 'not long' $(ARGS)
 
-# The tests that mostly wait. Then those of the core again, compiled afresh with every index checked.
+# The tests that take long. Then those of the core again, compiled afresh with every index checked.
 test-long: .venv/dev .venv/compiled
 	$(PYTEST) -m long $(ARGS)
 	rm -rf .venv/checked

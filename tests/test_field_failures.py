@@ -132,6 +132,7 @@ def test_a_device_outside_coverage_gets_no_fix_or_an_ellipse_that_says_so(survey
     assert np.mean([fix.r95_m > 4 for fix in results.fixes]) > 0.9
 
 
+@pytest.mark.long
 def test_200_000_ids_seen_once_neither_fill_memory_nor_push_out_real_devices(surveyed_hall):
     rig = surveyed_hall.fresh("[limits]\ndevices = 2000", devices=50)
     rig.walk(1, batch=50)

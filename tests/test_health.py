@@ -47,6 +47,7 @@ def test_a_moved_ap_is_named(surveyed_hall):
     assert {ap for ap, _ in rig.findings()} == {"ap5"}
 
 
+@pytest.mark.long
 def test_a_healthy_hour_raises_no_alarm(surveyed_hall):
     rig = surveyed_hall.fresh(devices=5)
     rig.world.speed_m_s[:2], rig.world.offset_db[:] = 0, [0, 8, -8, 3, 0]

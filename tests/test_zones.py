@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 ZONE = '[[zone]]\nid = "dock"\npolygon = [[5, 5], [15, 5], [15, 15], [5, 15]]\n'
 
@@ -27,6 +28,7 @@ def test_walking_through_gives_one_enter_and_one_exit(open_hall):
     assert events == [("tag1", "enter", "dock"), ("tag1", "exit", "dock")]
 
 
+@pytest.mark.long
 def test_sitting_on_the_edge_for_an_hour_gives_no_event(surveyed_hall):
     rig = standing(surveyed_hall, [(5, 7), (15, 12), (9, 5), (15, 15)])
     results = rig.walk(3600, hz=0.5, batch=10)

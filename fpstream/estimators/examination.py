@@ -81,7 +81,8 @@ def examine(
     sharper kinds, so theirs counts if it is the larger.
     """
     rssis = evidence.observations[evidence.start[RSSI_NUMBER] : evidence.start[RSSI_NUMBER + 1]]
-    estimate.offset_db = evidence.offset_db + fit_offset(model, evidence, rssis, spot).shift_db
+    # The tracker averages these under a prior of its own, so they must not be drawn to zero here as well.
+    estimate.offset_db = evidence.offset_db + fit_offset(model, evidence, rssis, spot).if_unlike_db
     fisher = isotropic(0.0)
     surprise = count = PRIOR_OBSERVATIONS
     sharp_surprise, sharp_count = 0.0, OWN_PRIOR_OBSERVATIONS

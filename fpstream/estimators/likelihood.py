@@ -39,6 +39,7 @@ class Offset(NamedTuple):
 
     shift_db: float
     log_prior: float
+    if_unlike_db: float  # the shift under the wider prior, whichever is the likelier
 
 
 @jitable
@@ -162,7 +163,7 @@ def fit_offset(model: Model, evidence: Evidence, observations: Records, spot: Sp
         if log_gain > against:
             firmness, log_odds = unlike, -against
     shift = pull / (precision + firmness)
-    return Offset(shift, log_odds - 0.5 * firmness * shift * shift)
+    return Offset(shift, log_odds - 0.5 * firmness * shift * shift, pull / (precision + unlike))
 
 
 @jitable

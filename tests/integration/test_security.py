@@ -114,6 +114,7 @@ async def test_a_refused_password_and_an_unverified_broker_are_named(secured, tm
     assert "-secret" not in said
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("secured", ["certificates"], indirect=True)
 async def test_a_client_certificate_logs_in(secured, tmp_path):
     await command("watch", "--seconds", 0.1, "--config", config_for(secured, tmp_path, ca_file="ca.crt"), code=1)
