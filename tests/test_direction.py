@@ -84,3 +84,8 @@ def test_only_identical_snapshots_share_a_checksum_even_with_one_bit_samples():
     checksums = directions(ULA, np.concatenate([signs, signs[:1]])).checksum
     assert checksums[0] == checksums[-1]
     assert len(set(checksums.tolist())) > 1990
+
+
+def test_an_echo_whose_peak_is_nearly_as_high_as_the_direct_paths_is_never_reported_in_its_place():
+    found = directions(ULA, plane_waves(ULA, [(1, 20, 0), (0.5, -20, 0)], noise=0.05, count=20_000))
+    assert np.abs(found.aoa_deg - 20).max() < 5

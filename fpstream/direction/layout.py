@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fpstream.model.antenna import element_positions, principal_axes, steering_vectors
+from fpstream.model.maths import wrap
 from fpstream.model.numeric import Index, Real
 from fpstream.model.site import Array
 
@@ -47,13 +48,15 @@ def layout_of(array: Array) -> ArrayLayout:
     subarrays = _subarrays(array)
     subarray = elements[subarrays[0]]
     grid, neighbours = _search_grid(elements[:, :dimensions])
-    steering = steering_vectors(subarray, grid).T
+    period = np.array([_period(coordinates) for coordinates in elements.T])
+    # A peak at end-fire shows at both ends of the grid. Wrapped, the two tie exactly, and so count as one.
+    steering = steering_vectors(subarray, wrap(grid, period)).T
     return ArrayLayout(
         axes=axes,
         normal=_normal(axes),
         elements=elements,
         inverse_spread=inverse_spread,
-        period=np.array([_period(coordinates) for coordinates in elements.T]),
+        period=period,
         # The Bayesian rule for sinusoids: log n for an amplitude and a phase, and 1.5 log n for each frequency.
         path_penalty=(1 + 1.5 * dimensions) * float(np.log(2 * array.size)) / array.size,
         subarrays=subarrays,

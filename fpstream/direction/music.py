@@ -16,7 +16,6 @@ from fpstream.model.numeric import Complex, Index, Real, Record, Records
 
 DEGREES = 180 / math.pi
 SCRAMBLER = 0x2545F4914F6CDD1D  # any large odd number with irregular bits
-SAME_HEIGHT = 1e-5  # a peak at end-fire shows at both ends of the grid, and rounding must not make it two
 LEAST_SHARE = 1e-9  # of the power, for noise and for signal: clean or hopeless snapshots still get a variance
 MIN_COSINE2 = 1e-3  # at end-fire a line array's variance would be infinite
 LEAST_INFORMATION = 1e-6  # likewise a planar array's, straight below it and in its own plane
@@ -94,7 +93,7 @@ def _start_at_peaks(layout: ArrayLayout, spectrum: Real, sources: int, paths: Pa
         peak = subspace.next_peak(spectrum, layout.neighbours, below)
         if peak < 0:
             break
-        below = spectrum[peak] * (1 - SAME_HEIGHT)
+        below = spectrum[peak]
         for axis in range(3):
             paths.direction[count, axis] = layout.grid[peak, axis]
         refinement.steer(layout.elements, paths, count)

@@ -30,7 +30,7 @@ def student_t_weight(squared_deviations: Number, tail: float = TAIL) -> Number:
 
 
 @jitable
-def wrap(value: Number, period: float) -> Number:
+def wrap(value: Number, period: Number) -> Number:
     """Into [−period / 2, period / 2)."""
     return value - period * np.floor(value / period + 0.5)
 

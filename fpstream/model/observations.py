@@ -1,9 +1,9 @@
 """What the APs measured: observations, and the readings, scans and surveys that they come in."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -58,9 +58,16 @@ class Scans(Struct, frozen=True, gc=False):
         return len(self.start) - 1
 
     @classmethod
-    def of(cls, scans: Sequence[Sequence[Observation]]) -> Self:
-        start = np.array([0, *accumulate(map(len, scans))])
-        return cls(start, Observation.array(chain.from_iterable(scans)))
+    def of(cls, scans: Iterable[Sequence[Observation]]) -> Self:
+        """Each scan is packed as it comes, so that a large survey is never all Python objects."""
+        start = [0]
+
+        def counted(scan: Sequence[Observation]) -> Sequence[Observation]:
+            start.append(start[-1] + len(scan))
+            return scan
+
+        observations = Observation.array(chain.from_iterable(map(counted, scans)))
+        return cls(np.array(start), observations)
 
     @classmethod
     def sorted_from(cls, count: int, owner: Index, observations: Records) -> Self:

@@ -1,7 +1,7 @@
 """The survey in the database. Readings are kept as they were received."""
 
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -104,12 +104,12 @@ def places(sql: sqlite3.Connection, limit: int) -> list[tuple[float, float, int]
 def load(database: Database, ap_ids: list[str], session: str | None = None) -> Loaded:
     """One consistent view of the survey. APs that the samples name and `ap_ids` does not are appended to it."""
     index = {ap: n for n, ap in enumerate(ap_ids)}
-    ids, names, xy, floors, scans, snapshots = [], [], [], [], [], []
+    ids, names, xy, floors, snapshots = [], [], [], [], []
     query = (
         "SELECT id, session, x, y, floor, readings FROM samples WHERE :only IS NULL OR session = :only ORDER BY number"
     )
-    with database.transaction(write=False) as sql:
-        state = counts(sql)
+
+    def read(sql: sqlite3.Connection) -> Iterator[list[Observation]]:
         for sample_id, name, x, y, floor, blob in sql.execute(query, {"only": session}):
             try:
                 scan, its_snapshots = _unpack(blob, index)
@@ -119,14 +119,17 @@ def load(database: Database, ap_ids: list[str], session: str | None = None) -> L
             names.append(name)
             xy.append((x, y))
             floors.append(floor)
-            scans.append(scan)
             snapshots.append(its_snapshots)
+            yield scan
+
+    with database.transaction(write=False) as sql:
+        state, scans = counts(sql), Scans.of(read(sql))
     survey = Survey(
         ids=ids,
         sessions=names,
         xy=np.array(xy, float).reshape(-1, 2),
         floor=np.array(floors, np.int64),
-        scans=Scans.of(scans),
+        scans=scans,
         snapshots=snapshots if any(snapshots) else (),
     )
     return Loaded(survey, list(index), state)
