@@ -21,8 +21,8 @@ test-long: .venv/dev .venv/compiled
 test-shaken: .venv/dev .venv/compiled
 	timeout 2h $(BIN)/python -c 'while True: pass' & trap "kill $$!" EXIT; \
 	for n in 1 2 3 4 5 6 7 8 9 10; do \
-	  $(BIN)/pytest --numprocesses 2 --dist worksteal -q --randomly-seed $$n --redraw $$n -m 'not long' $(ARGS) || exit 1; \
-	done
+	  $(BIN)/pytest --numprocesses 2 --dist worksteal -q --randomly-seed $$n --redraw $$n -m 'not long' $(ARGS) || failed=1; \
+	done; exit $${failed:-0}
 
 lint: .venv/dev
 	$(BIN)/ruff check .
