@@ -6,7 +6,7 @@ from fpstream.model.geometry import Pose
 from fpstream.model.maths import wrap_deg
 from fpstream.model.site import Site
 
-SCALES_DEG = (1.0, 2.0, 4.0, 8.0, 16.0)  # of the Cauchy loss
+SCALES_DEG = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0)  # of the Cauchy loss
 COARSE_CELLS = 10_000
 STENCIL = np.argwhere(np.ones((9, 9))) / 4 - 1
 

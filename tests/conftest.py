@@ -1,4 +1,5 @@
 import os
+import sys
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
@@ -47,7 +48,12 @@ def pytest_configure(config):
     """A test that passes only for the usual draw rests on luck, and may fail on a machine that rounds otherwise."""
     if salt := config.getoption("redraw"):
         seeded = np.random.default_rng
-        np.random.default_rng = lambda seed: seeded([salt, *np.ravel(seed)])
+
+        def redrawn(seed=None):
+            is_simulation = sys._getframe(1).f_globals["__name__"].startswith(("fpsim", "test_"))
+            return seeded([salt, *np.ravel(seed)] if is_simulation else seed)
+
+        np.random.default_rng = redrawn
 
 
 def pytest_collection_modifyitems(items):

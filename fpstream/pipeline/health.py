@@ -31,6 +31,7 @@ FIXES_A_SECOND = 60
 FIXES_A_STEP = 10
 BURST_S = 0.1  # of the allowance that may be saved up
 APS_A_CHECK = 12
+NEWS = MIN_SPOTS  # sightings of an AP between two verdicts: fewer could hardly change one
 
 
 class _Sighting(Struct, gc=False):
@@ -46,6 +47,7 @@ class Health:
         self._fits = (ApFit(),) * len(site.aps)
         self._spot_m = min(SPOT_LIMITS_M)
         self._spots: list[OrderedDict[tuple[int, int], _Sighting]] = [OrderedDict() for _ in site.aps]
+        self._news = [0] * len(site.aps)
         self._found: dict[tuple[int, Kind], Finding] = {}
         self._next_look_s = -math.inf
         self._last_judged = 0
@@ -90,9 +92,10 @@ class Health:
         """Judge the next few APs. Returns whether the set of faulty ones changed."""
         before = set(self._found)
         for _ in range(min(APS_A_CHECK, len(self._spots))):
-            self._last_judged = (self._last_judged + 1) % len(self._spots)
-            if len(self._spots[self._last_judged]) >= MIN_SPOTS:
-                self._judge(self._last_judged, now_s)
+            ap = self._last_judged = (self._last_judged + 1) % len(self._spots)
+            if self._news[ap] >= NEWS and len(self._spots[ap]) >= MIN_SPOTS:
+                self._news[ap] = 0
+                self._judge(ap, now_s)
         return before != set(self._found)
 
     def _note(self, scan: list[Observation], residuals: list[float], xy: tuple[float, float], now_s: float) -> None:
@@ -108,6 +111,7 @@ class Health:
         spot = round(x / self._spot_m), round(y / self._spot_m)
         for ap, sighting in sightings.items():
             spots = self._spots[ap]
+            self._news[ap] += 1
             spots[spot] = sighting
             spots.move_to_end(spot)
             if len(spots) > MAX_SPOTS:
