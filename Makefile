@@ -19,7 +19,7 @@ test-long: .venv/dev .venv/compiled
 
 # Ten times, each in another order and with other random draws, beside a busy core.
 test-shaken: .venv/dev .venv/compiled
-	timeout 2h $(BIN)/python -c 'while True: pass' & trap "kill $$!" EXIT; \
+	timeout 2h $(BIN)/python -c 'while True: pass' & trap "kill $$!" EXIT; trap 'exit 1' INT TERM; \
 	for n in 1 2 3 4 5 6 7 8 9 10; do \
 	  $(BIN)/pytest --numprocesses 2 --dist worksteal -q --randomly-seed $$n --redraw $$n -m 'not long' $(ARGS) || failed=1; \
 	done; exit $${failed:-0}

@@ -117,7 +117,10 @@ def test_a_store_from_the_first_release_opens_whole(tmp_path):
     with Database(tmp_path) as database:
         survey, ap_ids, counts = samples.load(database, [])
     assert (survey.ids, survey.sessions, ap_ids, counts.samples) == (["s1"], ["first"], ["a", "b"], 1)
-    assert (survey.xy.tolist(), survey.scans.value[survey.scans.ap == 0].tolist()) == ([[1.5, 2.0]], [-60.0, 10.0, -30.0])
+    assert (survey.xy.tolist(), survey.scans.value[survey.scans.ap == 0].tolist()) == (
+        [[1.5, 2.0]],
+        [-60.0, 10.0, -30.0],
+    )
     assert survey.snapshots[0][1].tolist() == [[1 + 2j], [3 + 4j]]
 
 

@@ -62,7 +62,8 @@ def locate_table(
     findings: dict[tuple[str, str], Finding] = {}
 
     def after_step(rows: int) -> None:
-        findings.update(((found.ap, found.problem), found) for found in pipeline.health.findings)
+        for found in pipeline.health.findings:
+            findings.setdefault((found.ap, found.problem), found)
         advance(rows)
 
     fixes = locate_rows(pipeline, scans, _walks_of(table) if track else None, after_step)
