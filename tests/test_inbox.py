@@ -10,7 +10,7 @@ def make():
 
 def test_with_no_overload_everything_comes_out_in_order():
     box, shed = make()
-    messages = [(n / 1e4, f"ap{n % 3}/tag{n}", b"x" * 2000) for n in range(1000)]
+    messages = [inbox.Message(n / 1e4, f"ap{n % 3}/tag{n}", b"x" * 2000) for n in range(1000)]
     for message in messages:
         box.put(message)
     assert [message for _ in range(10) for message in box.take(0.1)] == messages
@@ -23,11 +23,11 @@ def test_at_five_times_capacity_the_oldest_go_and_neither_a_noisy_ap_nor_a_noisy
         now_s = turn / 100
         topics = [f"ap1/id{turn}-{n}" for n in range(600)] + ["ap2/noisy"] * 600 + ["ap2/quiet", "ap3/quiet"]
         for topic in topics:
-            box.put((now_s, topic, b""))
+            box.put(inbox.Message(now_s, topic, b""))
         sent.update(topics)
-        for at_s, topic, _ in box.take(now_s):
-            served[topic] += 1
-            ages.append(now_s - at_s)
+        for message in box.take(now_s):
+            served[message.topic] += 1
+            ages.append(now_s - message.received_s)
     assert max(ages) < 0.8
     assert served.total() + len(shed) + len(box) == sent.total()
     assert min(served["ap2/quiet"], served["ap3/quiet"]) > 0.5 * 300
@@ -36,5 +36,5 @@ def test_at_five_times_capacity_the_oldest_go_and_neither_a_noisy_ap_nor_a_noisy
 def test_memory_is_bounded_even_if_nothing_is_taken():
     box, _ = make()
     for n in range(200):
-        box.put((0.0, f"ap{n}", bytes(1 << 20)))
+        box.put(inbox.Message(0.0, f"ap{n}", bytes(1 << 20)))
     assert len(box) <= inbox.MAX_COST >> 20

@@ -47,10 +47,10 @@ def test_smoothing_beats_the_basic_low_rank_model_on_a_sparse_survey():
 
 
 def test_cross_validation_trusts_a_smooth_field_and_not_noise():
-    def recipe(grid, noise):
+    def tuned(grid, noise):
         sheets = [sampled(grid, 0.1, seed, noise) for seed in range(8)]
         return tune([FoldedSheet(sheet, np.arange(len(sheet.value)) % 5) for sheet in sheets]), sheets[0]
 
-    (smooth, _), (noisy, sheet) = recipe(waves((40, 40)), 0.05), recipe(np.zeros((40, 40)), 1.0)
+    (smooth, _), (noisy, sheet) = tuned(waves((40, 40)), 0.05), tuned(np.zeros((40, 40)), 1.0)
     assert smooth.near_share <= 0.2 < 0.8 < noisy.near_share
     assert np.abs(noisy.complete([sheet])[0]).mean() < 0.4  # half of the noise's own

@@ -3,12 +3,23 @@
 from collections import Counter, deque
 from collections.abc import Callable
 
+from msgspec import Struct
+
 MAX_WAIT_S = 0.25  # the oldest reading's age at which shedding starts
+STALE_S = 3 * MAX_WAIT_S  # an older one goes whoever sent it, so that no fix is a second late
 MAX_COST = 64 << 20
 MESSAGE_COST = 4096  # what handling any message costs, in bytes of snapshots
 TAKE_COST = 1 << 20  # about ten milliseconds of work, after which the sockets get their turn
 
-Message = tuple[float, str, bytes]  # arrival, topic, payload
+
+class Message(Struct, gc=False, eq=False):
+    received_s: float
+    topic: str
+    payload: bytes
+
+    @property
+    def cost(self) -> int:
+        return MESSAGE_COST + len(self.payload)
 
 
 class Inbox:
@@ -22,43 +33,48 @@ class Inbox:
 
     def put(self, message: Message) -> None:
         self._messages.append(message)
-        self._cost += MESSAGE_COST + len(message[2])
+        self._cost += message.cost
         if self._cost > MAX_COST:
-            self._shed(message[0])
+            self._shed(message.received_s)
 
     def take(self, now_s: float) -> list[Message]:
-        if self._messages and now_s - self._messages[0][0] > MAX_WAIT_S:
+        """One turn's worth, oldest first."""
+        if self._messages and now_s - self._messages[0].received_s > MAX_WAIT_S:
             self._shed(now_s)
         if self._cost <= TAKE_COST:
             taken, self._cost = list(self._messages), 0
             self._messages.clear()
             return taken
         taken, until = [], self._cost - TAKE_COST
-        while self._messages and self._cost > until:
+        while self._cost > until:
             taken.append(message := self._messages.popleft())
-            self._cost -= MESSAGE_COST + len(message[2])
+            self._cost -= message.cost
         return taken
 
     def _shed(self, now_s: float) -> None:
-        """Keep half, or one turn's worth. Every AP keeps an equal share and, within it, every device; newest first."""
-        messages, used = list(self._messages), Counter[str]()
-        costs = [MESSAGE_COST + len(payload) for _, _, payload in messages]
-        by_device = []
-        for n in reversed(range(len(messages))):
-            if now_s - messages[n][0] < 3 * MAX_WAIT_S:
-                by_device.append((used[messages[n][1]], -n))
-                used[messages[n][1]] += 1
-        by_ap, used = [], Counter[str]()
-        for _, n in sorted(by_device):
-            ap = self._ap_of(messages[-n][1])
-            by_ap.append((used[ap], n))
-            used[ap] += costs[-n]
-        budget, kept, self._cost = max(self._cost // 2, TAKE_COST), set(), 0
-        for _, n in sorted(by_ap):
+        """Keep half, or one turn's worth."""
+        budget, self._cost = max(self._cost // 2, TAKE_COST), 0
+        kept = set()
+        for message in self._by_claim(now_s):
             if self._cost >= budget:
                 break
-            kept.add(-n)
-            self._cost += costs[-n]
-        self._messages = deque(messages[n] for n in sorted(kept))
-        for n in set(range(len(messages))) - kept:
-            self._on_shed(messages[n])
+            kept.add(message)
+            self._cost += message.cost
+        for message in self._messages:
+            if message not in kept:
+                self._on_shed(message)
+        self._messages = deque(message for message in self._messages if message in kept)
+
+    def _by_claim(self, now_s: float) -> list[Message]:
+        """Every AP gets an equal share and, within it, every topic; newest first."""
+        newest_first = [message for message in reversed(self._messages) if now_s - message.received_s < STALE_S]
+        topic_turn, turns = {}, Counter[str]()
+        for message in newest_first:
+            topic_turn[message] = turns[message.topic]
+            turns[message.topic] += 1
+        ap_spent, spent = {}, Counter[str]()
+        for message in sorted(newest_first, key=topic_turn.__getitem__):
+            ap = self._ap_of(message.topic)
+            ap_spent[message] = spent[ap]
+            spent[ap] += message.cost
+        return sorted(newest_first, key=ap_spent.__getitem__)

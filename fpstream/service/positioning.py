@@ -35,7 +35,7 @@ class Positioning:
     def receive(self, topic: str, payload: bytes, retained: bool) -> None:
         """A retained reading is from some time past, and an empty payload only clears a topic."""
         if payload and not retained:
-            self.inbox.put((time.monotonic(), topic, payload))
+            self.inbox.put(Message(time.monotonic(), topic, payload))
             self._alarm.ring()
 
     async def run(self) -> None:
@@ -68,7 +68,8 @@ class Positioning:
     def _turn(self, now_s: float, *, is_tick: bool) -> None:
         epoch_s = time.time() - time.monotonic()
         messages = self.inbox.take(now_s)
-        batches = [batch for at_s, topic, payload in messages if (batch := self._decode(topic, payload, at_s))]
+        decoded = [self._decode(message.topic, message.payload, message.received_s) for message in messages]
+        batches = list(filter(None, decoded))
         # The rest of a burst may be waiting behind what was read, and its groups must not time out for our slowness.
         held_back_s = PATIENCE_S if self._is_behind else 0.0
         results = self.pipeline.step(batches, now_s - held_back_s, epoch_s)
@@ -83,6 +84,5 @@ class Positioning:
             self._watchdog.note_success()  # readings have gone all the way through
 
     def _count_shed(self, message: Message) -> None:
-        _, topic, payload = message
-        self.shed += size_of(topic, payload)
+        self.shed += size_of(message.topic, message.payload)
         self._log.warn("shed", "overloaded: shedding the oldest readings")

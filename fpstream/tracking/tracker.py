@@ -45,7 +45,9 @@ class Tracker:
         floors = len(header.grid.floors)
         no_belief = bytes(floors * FLOAT_BYTES)
         tracks = bytearray().join([track.track for track in self._saved])
-        beliefs = bytearray().join([track.floor_belief or no_belief for track in self._saved])
+        beliefs = bytearray().join(
+            [track.floor_belief if len(track.floor_belief) == len(no_belief) else no_belief for track in self._saved]
+        )
         self._tracks = Tracks(
             np.frombuffer(tracks, dtype_of(Track)), np.frombuffer(beliefs).reshape(-1, floors), of_scan
         )

@@ -26,6 +26,7 @@ RECEIVE_BUFFER_BYTES = 1 << 19  # what waits in the kernel cannot be shed
 MAX_UNACKNOWLEDGED = 20_000
 MAX_IN_FLIGHT = 50  # the embedded broker stalls at 100
 KEEPALIVE_S = 10
+JITTER = 0.3  # of the back-off, so that workers do not all return at once
 STABLE_S = 10.0  # after a connection that lasted this long, the back-off starts over
 
 OnMessage = Callable[[str, bytes, bool], None]  # topic, payload, retained
@@ -93,7 +94,7 @@ class Link:
                 self._log.warn(self.error, "no connection to the broker", link=self._name, cause=self.error)
                 self.on_change()
             delay_s = BACKOFF_S[0] if time.monotonic() - started_s > STABLE_S else min(2 * delay_s, BACKOFF_S[1])
-            await asyncio.sleep(delay_s * random.uniform(0.7, 1))
+            await asyncio.sleep(delay_s * random.uniform(1 - JITTER, 1))
 
     async def _serve(self) -> None:
         client = self._new_client()

@@ -19,6 +19,7 @@ from fpstream.wire.survey import Ack, Mark, Sample, SampleChecker, check_place, 
 
 MAX_WAITING, MAX_WAITING_BYTES = 10_000, 64 << 20
 RELAY_S = 1.0  # how long other workers get to send what they collected for a mark
+CANCEL_POLL_S = 0.2  # soon enough for someone who has pressed Ctrl-C
 CONFLICT = "this id is stored already with other content. Use a new id"
 
 T = TypeVar("T")
@@ -124,7 +125,7 @@ class SurveyDesk:
             else:
                 end_s = collection.start_s + mark.seconds + self._marks.window_s + RELAY_S * bool(self._config.workers)
                 while (left_s := end_s - time.monotonic()) > 0 and mark.id not in self._cancelled:
-                    await asyncio.sleep(min(left_s, 0.2))
+                    await asyncio.sleep(min(left_s, CANCEL_POLL_S))
                 self._marks.finish(collection, time.monotonic())
                 ack = Ack(mark.id, False, f"no AP heard {mark.device} during the mark", retry=True)
                 if mark.id in self._cancelled:

@@ -44,7 +44,7 @@ class _Counters(Collector):
             ("connections", "Connections made to the broker.", daemon.control.connections),
         ):
             yield CounterMetricFamily(f"fpstream_{name}", about, value)
-        for name, about, level in (
+        for name, meaning, gauge in (
             ("connected", "1 while connected to the broker.", daemon.connected),
             ("devices", "Devices known now.", len(pipeline.devices)),
             ("waiting_messages", "Messages waiting to be processed.", len(daemon.positioning.inbox)),
@@ -54,8 +54,8 @@ class _Counters(Collector):
             ("map_held_out_error_meters", "The live map's mean error at held-out places.", status.held_out_error_m),
             ("rebuild_seconds", "How long the last rebuild took.", daemon.keeper.rebuild_s if daemon.keeper else None),
         ):
-            if level is not None:
-                yield GaugeMetricFamily(f"fpstream_{name}", about, level)
+            if gauge is not None:
+                yield GaugeMetricFamily(f"fpstream_{name}", meaning, gauge)
         yield _by(
             "bad_messages", "Messages or batch entries dropped.", "kind", {k: daemon.bad.counts[k] for k in BAD_KINDS}
         )
