@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 from msgspec import Meta, field
 
 from fpstream.estimators.methods import Matching
-from fpstream.model import limits
+from fpstream.model.limits import ID_PATTERN, MAX_APS  # by name: within Config, `limits` is a field
 from fpstream.model.site import AccessPoint, Floor, Id, Metres, Origin, Seconds, Site, Strict, Zone
 from fpstream.pipeline.settings import MAX_DEVICES, Grouping, Settings, Thinning, Tracking
 
-Prefix = Annotated[str, Meta(pattern=rf"\A{limits.ID_PATTERN}(/{limits.ID_PATTERN}){{0,7}}\Z")]
+Prefix = Annotated[str, Meta(pattern=rf"\A{ID_PATTERN}(/{ID_PATTERN}){{0,7}}\Z")]
 File = Annotated[str, Meta(pattern=r"\A[^\x00]+\Z")]
 
 
@@ -143,7 +143,7 @@ class HomeAssistant(Strict, frozen=True):
 
 
 class Config(Strict, frozen=True):
-    aps: Annotated[tuple[AccessPoint, ...], Meta(min_length=1, max_length=limits.MAX_APS)] = field(name="ap")
+    aps: Annotated[tuple[AccessPoint, ...], Meta(min_length=1, max_length=MAX_APS)] = field(name="ap")
     site_table: SiteTable = field(default=SiteTable(), name="site")
     zones: Annotated[tuple[Zone, ...], Meta(max_length=10_000)] = field(default=(), name="zone")
     plans: tuple[FloorPlan, ...] = field(default=(), name="plan")
