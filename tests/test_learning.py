@@ -49,7 +49,8 @@ def test_the_survey_calibrates_headings_path_loss_and_element_phases():
         assert fit.heading_error_deg == pytest.approx(rig.world.channel.heading_errors_deg[ap.id], abs=0.8)
         assert fit.exponent == pytest.approx(2.6, abs=0.3)
     bent = Rig.surveyed(hall(5, phase_error_deg=20.0), 60)
-    assert all(np.std(fit.element_phases_deg) > 8 for fit in bent.map.header.fits)
+    phases_deg = np.concatenate([fit.element_phases_deg for fit in bent.map.header.fits])
+    assert 8 < phases_deg.std() < 32  # over all APs: the few elements of one may by chance lie near a line
     assert np.median(bent.fresh(devices=100).scatter(3).errors) < 0.25
 
 
