@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 from numbers import Real
 from pathlib import Path
 from typing import Any, Self
@@ -31,7 +32,6 @@ class Locator:
     def __init__(self, settings: Settings, radio_map: RadioMap) -> None:
         self.settings = replace(settings, thinning=Thinning())  # a caller who asks for a fix wants one
         self.map = radio_map
-        self._pipeline = self.new_pipeline()
         self._unpacker = Unpacker(settings.site.aps, _raise)
         self._index = {ap: n for n, ap in enumerate(settings.site.ap_ids)}
 
@@ -62,6 +62,11 @@ class Locator:
         pipeline = Pipeline(self.settings, _raise)
         pipeline.use(pipeline.prepare(self.map), 1 if self.map.header.samples else 0)
         return pipeline
+
+    @cached_property
+    def _pipeline(self) -> Pipeline:
+        """That of `locate`. Tables run on one of their own, and need not pay for this."""
+        return self.new_pipeline()
 
     def locate(
         self, readings: Mapping[str, Mapping[str, Any]], device: str = "device", t: float | None = None
