@@ -2,6 +2,8 @@
 
 import os
 import tempfile
+from bisect import bisect_right
+from operator import itemgetter
 from pathlib import Path
 
 import msgspec
@@ -10,6 +12,7 @@ import pytest
 import tomli_w
 
 from fpsim import World, processes
+from fpsim.world import full_topic
 from fpstream.cli import app
 from fpstream.config.parsing import parse_config
 from fpstream.estimators.posterior import Posterior
@@ -24,6 +27,7 @@ from fpstream.storage.database import Database
 from fpstream.wire.survey import Sample
 
 ROOT = Path(__file__).parent.parent
+EPOCH_S = 1_700_000_000.3  # on the APs' clocks
 
 
 def needs(name):
@@ -59,7 +63,7 @@ def scans_of(**values):
     for kind in KINDS:
         for (row, ap), value in np.ndenumerate(values.get(kind.name, [])):
             if not np.isnan(value):
-                scans[row].append(Observation(ap, kind.number, 0.0, value))
+                scans[row].append(Observation(ap, kind.number, value))
     return Scans.of([sorted(scan, key=lambda observation: observation.ap) for scan in scans])
 
 
@@ -81,7 +85,7 @@ class Results:
             self.events.append(result)
         else:
             self.fixes.append(result)
-            self._truths.append(truth.get(result.device, (np.nan, np.nan)))
+            self._truths.append(truth or (np.nan, np.nan))
 
     @property
     def offsets(self):
@@ -110,6 +114,7 @@ class Rig:
         self.scene, self.config, self.map = scene, config, radio_map
         self.world, self.replayer = World(scene, devices), Replayer(config, radio_map, 1)
         self.pipeline = self.replayer.pipeline
+        self._on_the_way = []
 
     @classmethod
     def surveyed(cls, scene, points=120, config=None, world=None):
@@ -119,15 +124,17 @@ class Rig:
         )
         return cls(scene, config, build_map(config.site, stored(config.site, messages)))
 
-    def fresh(self, extra="", devices=10):
-        config = msgspec.structs.replace(config_of(self.scene, extra), aps=self.config.aps)
-        return Rig(self.scene, config, self.map, devices)
+    def fresh(self, extra="", devices=10, scene=None):
+        """With the same map. `scene` may differ in how its APs report."""
+        scene = scene or self.scene
+        config = msgspec.structs.replace(config_of(scene, extra), aps=self.config.aps)
+        return Rig(scene, config, self.map, devices)
 
     def feed(self, messages, results=None):
-        """Messages that arrive now."""
+        """Messages that arrive now. Their groups all close."""
         results, truth = results or Results(), self.world.truth()
-        for result in self.replayer.run((self.world.time_s, f"fpstream/{topic}", body) for topic, body in messages):
-            results.add(result, truth)
+        for result in self.replayer.run((self.world.time_s, full_topic("fpstream", to), body) for to, body in messages):
+            results.add(result, truth.get(result.device))
         return results
 
     def walk(self, seconds, hz=5, change=lambda messages: messages, batch=0):
@@ -135,6 +142,23 @@ class Rig:
         for _ in range(round(seconds * hz)):
             self.world.step(1 / hz)
             self.feed(change(self.world.messages(batch)), results)
+        return results
+
+    def live(self, seconds, hz=5, batch=0, each_moment=lambda: None):
+        """Like `walk`, but each AP keeps its own time, and each fix is judged at its own `t`."""
+        world, results = self.world, Results()
+        row_of = {device: row for row, device in enumerate(world.devices)}
+        for _ in range(round(seconds * hz)):
+            for aps in world.round(1 / hz):
+                each_moment()
+                for ap in aps:
+                    for topic, body in world.messages(batch, EPOCH_S, aps=[ap]):
+                        self._on_the_way.append((world.arrival_s(ap), full_topic("fpstream", topic), body))
+                self._on_the_way.sort(key=itemgetter(0))
+                due = bisect_right(self._on_the_way, world.time_s, key=itemgetter(0))
+                arrived, self._on_the_way = self._on_the_way[:due], self._on_the_way[due:]
+                for result in self.replayer.run(arrived, world.time_s):
+                    results.add(result, world.where(result.t)[row_of[result.device]].tolist())
         return results
 
     def scatter(self, rounds):

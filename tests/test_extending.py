@@ -43,7 +43,7 @@ def test_an_estimator_needs_only_the_protocol_and_a_name_to_be_configured_and_tr
     first, *_, last = rig.walk(2).fixes
     assert (last.method, last.aps, last.crlb_m) == ("loudest", ["ap1"], None)
     assert (last.raw.x, last.raw.y) == pytest.approx(Loudest(rig.map, None).peaks[0], abs=1e-3)
-    assert last.r95_m < first.r95_m
+    assert last.r95_m == pytest.approx(first.r95_m)  # an answer that never varies has no noise to average away
 
 
 def test_the_kinds_are_numbered_in_order_and_each_comes_after_the_one_that_it_accompanies():

@@ -93,7 +93,7 @@ def test_wrong_clocks_a_wrapping_seq_and_reordering_change_nothing(surveyed_hall
     odd.world.faults = [Fault("clock", "ap1", 3600.0), Fault("clock", "ap2", -1e9, start_s=1.0)]
     runs = plain.walk(3), odd.walk(3, change=lambda messages: random.Random(0).sample(messages, len(messages)))
     tables = [
-        np.array([(fix.raw.x, fix.raw.y) for fix in sorted(run.fixes, key=lambda fix: (fix.t, fix.device))])
+        np.array([(fix.raw.x, fix.raw.y) for fix in sorted(run.fixes, key=lambda fix: (round(fix.t, 3), fix.device))])
         for run in runs
     ]
     assert np.quantile(np.abs(tables[0] - tables[1]), 0.95) < 0.01

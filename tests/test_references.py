@@ -123,7 +123,7 @@ def test_the_likelihood_is_the_formula(site):
     for scan in scans_in(site, 30):
         live, offset_db = rng.random(len(APS)) < 0.8, rng.choice([0.0, 3.0, -14.0])
         absent = sorted(set(range(len(APS))) - {observation.ap for observation in scan})
-        scan.extend(Observation.unknown(ap, 0.0) for ap in absent[:1])
+        scan.extend(Observation.unknown(ap) for ap in absent[:1])
         estimator.use_aps(live, np.ones((len(APS), len(KINDS)), bool))
         cells, found = rng.uniform(0, (grid.nx, grid.ny), (200, 2)), np.empty(200)
         for floor in (0, 1):
@@ -225,21 +225,26 @@ def test_with_no_steady_error_and_no_outlier_the_tracker_is_a_textbook_imm_filte
     covs = roots @ roots.transpose(0, 2, 1) + 0.01 * np.eye(2)
     xy = truth + (roots @ rng.uniform(-1, 1, (len(truth), 2, 1)))[..., 0]
     rows = tracked(replace(site.map.header, trust=Trust(steady_share=0.0)), times_s, xy, covs)
-    reference = TextbookImm(xy[0], covs[0])
+    reference, excess = TextbookImm(xy[0], covs[0]), []
     for n in range(1, len(xy)):
         mean, cov = reference.step(times_s[n] - times_s[n - 1], xy[n], 0.8 * covs[n])
         np.testing.assert_allclose(rows[["x_m", "y_m", "vx", "vy"]][n].item(), mean, atol=1e-7)
-        np.testing.assert_allclose(rows["cov"][n].item(), (cov[0, 0], cov[0, 1], cov[1, 1]), atol=1e-7)
+        xx, xy_, yy = rows["cov"][n].item()
+        excess.append(np.linalg.eigvalsh([[xx, xy_], [xy_, yy]] - cov[:2, :2]))
+    # The ellipse is the filter's own, but where the fixes scatter too little for that to be believed.
+    assert np.min(excess) == pytest.approx(0, abs=1e-7)
 
 
-def test_no_number_of_fixes_averages_away_the_error_that_repeats(site):
+@pytest.mark.parametrize(("share", "noise_m", "left"), [(0.3, 0.7, 0.24), (0.9, 0.7, 0.72), (0.3, 0.0, 1.0)])
+def test_no_number_of_fixes_averages_away_the_error_that_repeats(site, share, noise_m, left):
+    """Which is the map's share of it, or all of it where the fixes do not scatter."""
     times_s, covs = np.arange(600) / 5, np.tile(np.eye(2), (600, 1, 1))
-    for share in (0.3, 0.9):
-        rows = tracked(replace(site.map.header, trust=Trust(steady_share=share)), times_s, np.zeros((600, 2)), covs)
-        assert rows["cov"]["xx"][-1] == pytest.approx(0.8 * share, abs=0.1)
+    xy = noise_m * np.column_stack([np.cos(2.5 * np.arange(600)), np.sin(2.5 * np.arange(600))])
+    rows = tracked(replace(site.map.header, trust=Trust(steady_share=share)), times_s, xy, covs)
+    assert rows["cov"]["xx"][-1] == pytest.approx(left, abs=0.12)
 
 
 @pytest.mark.skipif(not numba.config.BOUNDSCHECK, reason="`make test-long` runs the core with bounds checks")
 def test_with_bounds_checks_on_an_index_past_the_map_is_caught(site):
     with pytest.raises(IndexError):
-        estimated(site.map, Scans.of([[Observation(len(APS) + 3, RSSI.number, 0.0, -60.0)]]))
+        estimated(site.map, Scans.of([[Observation(len(APS) + 3, RSSI.number, -60.0)]]))

@@ -15,7 +15,6 @@ from fpstream.model.errors import BadMessageError
 from fpstream.model.fixes import Event
 from fpstream.model.observations import Observation
 from fpstream.wire import mapchunks
-from fpstream.wire.homeassistant import Trackers
 from fpstream.wire.readings import ReadingDecoder, size_of
 from fpstream.wire.survey import SampleChecker, id_in, parse_mark, parse_sample
 from rig import config_of
@@ -85,7 +84,7 @@ def test_an_observation_has_the_time_that_it_arrived_and_snapshots_override_the_
     single = msgpack.packb(iq | {"shape": [8, 2], "rssi": -60, "aoa": 5})
     many = msgpack.packb(iq | {"shape": [1, 8, 2], "devices": ["a"], "rssi": [-60], "aoa": [5]})
     for batch in (decoder("fpstream/obs/ap2/a", single, 12.5), decoder("fpstream/obs/ap2", many, 12.5)):
-        assert batch.readings[0].observations == [Observation(ap=1, kind=RSSI.number, time_s=12.5, value=-60)]
+        assert batch.readings[0].observations == [Observation(ap=1, kind=RSSI.number, value=-60)]
 
 
 def test_both_sample_formats_are_row_major_with_i_then_q():
@@ -213,25 +212,6 @@ def test_silicon_labs_angles_are_turned_into_the_aps_frame(facing, sign):
     report = b'{"azimuth":-49.86,"azimuth_stdev":4.61,"elevation":17.5,"distance":0.04,"sequence":9}'
     batch, _ = decode("silabs/aoa/angle/ap1/ble-pd-6C5CB1", report, config_of(hall(), f'[silabs]\nfacing = "{facing}"'))
     assert held(batch) == [("ble-pd-6C5CB1", 9, {"aoa": -49.86 * sign, "elevation": 17.5 * sign})]
-
-
-def test_home_assistant_gets_chosen_devices_at_a_limited_rate_with_their_latitude(surveyed_hall):
-    rig = surveyed_hall.fresh(devices=2)
-    origin = {"origin": {"latitude": 60.0, "longitude": 10.0, "rotation_deg": 90.0}}
-    table = msgspec.convert(msgspec.to_builtins(rig.config.site_table) | origin, type(rig.config.site_table))
-    rig.pipeline.configure(msgspec.structs.replace(rig.config, site_table=table).pipeline)
-    trackers, sent = Trackers(HomeAssistant(("tag1",), 2.0), "fpstream", "fpstream/status"), []
-    for _ in range(25):
-        sent += trackers.updates([], rig.walk(0.2).fixes, rig.world.time_s)
-    sent += trackers.updates([Event("tag1", 0, "lost", None)], [], rig.world.time_s)
-    ((_, entity, retained),) = trackers.discovery()
-    assert retained
-    assert [payload for topic, payload, _ in sent if topic == json.loads(entity)["state_topic"]] == [b"home"] * 3 + [
-        b"not_home"
-    ]
-    first = json.loads(sent[0][1])  # +x points north, where a degree is 111,412 m; one of longitude is 55,800 m
-    assert (first["latitude"] - 60) * 111_412 == pytest.approx(first["x"], abs=0.01)
-    assert (first["longitude"] - 10) * 55_800 == pytest.approx(-first["y"], abs=0.01)
 
 
 @given(st.randoms(), st.integers(0, 3 * mapchunks.CHUNK_BYTES))

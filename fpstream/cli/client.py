@@ -9,11 +9,9 @@ from typing import Self
 from fpstream.config.schema import Config
 from fpstream.model.errors import BadMessageError, FpstreamError
 from fpstream.service.mqtt.link import Link, OnMessage, connected
-from fpstream.wire.payloads import Parser
-from fpstream.wire.status import Status, status_topic
+from fpstream.wire.status import Status, own_topic, parse_status
 
 STATUS_WAIT_S = 2.0
-_parse_status = Parser(Status)
 
 
 class Client:
@@ -22,7 +20,7 @@ class Client:
     def __init__(self, config: Config) -> None:
         self._config = config
         workers = range(config.workers.count if config.workers else 1)
-        self.statuses: dict[str, Status | None] = {status_topic(config, worker): None for worker in workers}
+        self.statuses: dict[str, Status | None] = {own_topic(config, "status", worker): None for worker in workers}
         self._all_known = asyncio.Event()
 
     @property
@@ -37,7 +35,7 @@ class Client:
             with contextlib.suppress(BadMessageError):
                 if topic not in self.statuses:
                     return on_message(topic, payload, retained)
-                self.statuses[topic] = _parse_status(payload)
+                self.statuses[topic] = parse_status(payload)
                 if all(self.statuses.values()):
                     self._all_known.set()
             return None

@@ -1,6 +1,9 @@
 """fpstream doctor."""
 
+import asyncio
+import contextlib
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 from fpstream.cli.client import Client
@@ -12,7 +15,11 @@ from fpstream.radiomap.file import decode_map
 from fpstream.storage import maps
 from fpstream.storage.config_file import load_config
 from fpstream.storage.database import FILE, Database
+from fpstream.storage.samples import RENAME
+from fpstream.tables.csvfile import some
+from fpstream.wire.status import ApTiming, own_topic, parse_timings
 
+ECHO_S = 2.0
 FIT_COLUMNS = [
     "AP",
     "places",
@@ -41,17 +48,53 @@ def doctor(config: ConfigFile = DEFAULT_CONFIG) -> None:
 
 
 async def _ask_daemon(config: Config, problems: list[str]) -> None:
-    async with Client(config).open() as client:
+    echo_topic, echo = f"{config.mqtt.prefix}/probe/doctor", asyncio.Event()
+    timings: dict[str, list[ApTiming]] = {}  # by topic
+
+    def receive(topic: str, payload: bytes, _retained: bool) -> None:
+        if topic == echo_topic:
+            echo.set()
+        else:
+            timings[topic] = parse_timings(payload)
+
+    async with Client(config).open("aps/#", "probe/doctor", on_message=receive) as client:
+        client.link.publish(echo_topic, b"{}")  # which also comes after all that is retained
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(echo.wait(), ECHO_S)
+        if not echo.is_set() and not any(client.statuses.values()):
+            prefix = config.mqtt.prefix
+            problems.append(f"the broker passes on nothing under {prefix}/. Let its ACL give this user {prefix}/#.")
+            return
         for topic, status in client.statuses.items():
             if not status or status.state != "online":
                 problems.append(f"the daemon is not online at {topic}. Start it, or read its log.")
                 continue
             print(f"{topic}: online with map {status.map}, from {status.map_samples} of {status.samples} samples.")
             problems += map(str, status.ap_problems)
-            problems += [f"{cause}." for cause in (status.map_error, status.store_error) if cause]
+            causes = (
+                status.map_error,
+                status.store_error,
+                status.config_error and f"not reloaded: {status.config_error}",
+            )
+            problems += [f"{cause.rstrip('.')}." for cause in causes if cause]
             problems += map(_suspect, status.suspect_sessions)
         if client.status.map_samples:
             print(client.accuracy())
+        if client.status.state == "online":
+            own = (own_topic(config, "aps", worker) for worker in range(len(client.statuses)))
+            _show_timings([timing for topic in own for timing in timings.get(topic, ())])
+
+
+def _show_timings(timings: list[ApTiming]) -> None:
+    """Summed over the workers."""
+    rates_hz, lags_s = defaultdict[str, float](float), defaultdict[str, float](float)
+    for timing in timings:
+        rates_hz[timing.ap] += timing.rate_hz
+        lags_s[timing.ap] = max(lags_s[timing.ap], timing.lag_s)
+    if any(rates_hz.values()):
+        show(["AP", "readings a second", "lag, s"], [(ap, f"{hz:g}", f"{lags_s[ap]:g}") for ap, hz in rates_hz.items()])
+    else:
+        print("No AP has sent a reading lately. If devices are about, check the APs' topics and the broker's ACL.")
 
 
 def _read_store(config: Config) -> list[str]:
@@ -59,9 +102,9 @@ def _read_store(config: Config) -> list[str]:
         return []
     with Database(folder, create=False) as database, database.transaction(write=False) as sql:
         kept = maps.versions(sql)
-    if not kept or not kept[0].samples:
+    if not kept or not (data := maps.read(folder, kept[0].version)):
         return []
-    header = decode_map(maps.read(folder, kept[0].version)).for_aps(config.site.ap_ids).header
+    header = decode_map(data).for_aps(config.site.ap_ids).header
     rows = [
         (
             ap,
@@ -76,7 +119,14 @@ def _read_store(config: Config) -> list[str]:
         for ap, f in zip(header.ap_ids, header.fits, strict=True)
     ]
     show(FIT_COLUMNS, rows)
-    return [*map(str, survey_findings(header.ap_ids, header.fits)), *map(_suspect, header.quality.suspect_sessions)]
+    problems = [*map(str, survey_findings(header.ap_ids, header.fits)), *map(_suspect, header.quality.suspect_sessions)]
+    if orphaned := header.quality.orphaned_aps:
+        unused = f"the survey of {some(orphaned)} is not used, since the config has no such AP."
+        if unsurveyed := [ap for ap, fit in zip(header.ap_ids, header.fits, strict=True) if not fit.places]:
+            problems.append(f"{unused} There is none of {some(unsurveyed)}. {RENAME}")
+        else:
+            print(f"Note: {unused}")
+    return problems
 
 
 def _suspect(session: str) -> str:

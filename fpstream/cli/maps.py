@@ -7,6 +7,7 @@ from cyclopts import App
 
 from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, show
 from fpstream.storage import maps
+from fpstream.storage.backup import back_up
 from fpstream.storage.config_file import load_config
 from fpstream.storage.database import Database
 
@@ -39,7 +40,7 @@ def rollback(version: int, *, config: ConfigFile = DEFAULT_CONFIG) -> None:
     settings = load_config(config)
     with Database(Path(settings.storage.dir), create=False) as database:
         if data := maps.read(database.folder, maps.find(database, version).version):
-            decode_map(data)
+            decode_map(data).for_site(settings.site)
         new = maps.roll_back(database, version, settings.site, settings.storage.keep_maps)
     print(f"Map {version} is back, as version {new}.")
 
@@ -53,5 +54,5 @@ def backup(folder: Path, *, config: ConfigFile = DEFAULT_CONFIG) -> None:
         A new or empty folder.
     """
     with Database(Path(load_config(config).storage.dir), create=False) as database:
-        database.back_up(folder)
+        back_up(database, folder)
     print(f"Backed up to {folder}.")

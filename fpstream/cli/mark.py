@@ -14,8 +14,10 @@ from fpstream.config.schema import Config
 from fpstream.model.errors import FpstreamError
 from fpstream.service.mqtt.link import Link
 from fpstream.storage.config_file import load_config
+from fpstream.wire import adapters
 from fpstream.wire.survey import Ack, Mark, parse_ack, parse_mark
 
+PATIENCE_S = 18.0  # for the answer, once the mark has ended
 Place = tuple[float, float, int]
 
 
@@ -54,6 +56,7 @@ def mark(
 
 async def _guide(config: Config, template: Mark, only: Place | None) -> None:
     acks, done = asyncio.Queue[Ack](), list[Place]()
+    settling_s = adapters.smoothing_s(config)
     async with Client(config).open(
         "survey/ack", on_message=lambda topic, payload, _: acks.put_nowait(parse_ack(payload))
     ) as client:
@@ -63,10 +66,10 @@ async def _guide(config: Config, template: Mark, only: Place | None) -> None:
                 template, id=f"mark-{secrets.token_hex(8)}", x=place[0], y=place[1], floor=place[2]
             )
             parse_mark(msgspec.json.encode(mark))
-            say(f"Recording {mark.device} at ({mark.x:g}, {mark.y:g}): stand still for {mark.seconds:g} s.")
-            ack = await _answer(
-                client.link, f"{config.mqtt.prefix}/survey/mark", mark, acks, config.grouping.max_age_s + 15
+            say(
+                f"Recording {mark.device} at ({mark.x:g}, {mark.y:g}): stand still for {mark.seconds + settling_s:g} s."
             )
+            ack = await _answer(client.link, f"{config.mqtt.prefix}/survey/mark", mark, acks, settling_s + PATIENCE_S)
             if only and not ack.ok:
                 raise FpstreamError(f"{ack.error}.")
             done += [place] * ack.ok

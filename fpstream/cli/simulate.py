@@ -91,9 +91,12 @@ def _scene_of(config: Config) -> fpsim.Scene:
             "to simulate a config's site, it needs bounds, and APs with a position and no roll. Give a scene."
         )
     x0, y0, x1, y1 = site.bounds
-    keys = ("id", "position", "heading_deg", "tilt_deg", "floor", "array")
     aps = [
-        {key: value for key, value in msgspec.to_builtins(ap).items() if key in keys and value is not None}
+        {
+            key: value
+            for key, value in msgspec.to_builtins(ap).items()
+            if key in fpsim.scene.MOUNTING and value is not None
+        }
         for ap in site.aps
     ]
     scene = {"ap": aps, "corner_m": (x0, y0), "size_m": (x1 - x0, y1 - y0), "device_height_m": site.device_height_m}

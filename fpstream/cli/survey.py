@@ -107,5 +107,25 @@ def remove(session: str, *, config: ConfigFile = DEFAULT_CONFIG) -> None:
     print(f"Removed {removed} samples.")
 
 
+@app.command(name="rename-ap")
+def rename_ap(old: str, new: str, *, config: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Carry an AP's survey over to its new id. A running daemon rebuilds its map.
+
+    Parameters
+    ----------
+    old
+        Its id in the survey, as `fpstream doctor` names it.
+    new
+        Its id in the config.
+    """
+    settings = load_config(config)
+    if new not in settings.site.ap_ids:
+        raise FpstreamError(f"{config} has no AP {new!r}. Rename it there first.")
+    with Database(Path(settings.storage.dir), create=False) as database:
+        if not (renamed := samples.rename_ap(database, old, new)):
+            raise FpstreamError(f"no sample has a reading from {old!r}. See `fpstream doctor`.")
+    print(f"Renamed {old} to {new} in {renamed} samples.")
+
+
 def _no_session(session: str) -> FpstreamError:
     return FpstreamError(f"there is no session {session!r}. See `fpstream survey list`.")

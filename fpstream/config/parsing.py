@@ -36,6 +36,8 @@ def parse_config(text: str, name: str = "config.toml") -> Config:
         raise ConfigError(f"{name}: {error}. {fix}.") from None
     except RecursionError:
         raise ConfigError(f"{name}: brackets are nested too deeply.") from None
+    except ValueError:  # Python's own limit on digits
+        raise ConfigError(f"{name}: a number has thousands of digits. Correct that value.") from None
     try:
         return msgspec.convert(tables, Config)
     except msgspec.ValidationError as error:

@@ -24,6 +24,11 @@ class DirectionFinder:
         self._layout = layout_of(array)
         self._work = music.workspace_for(self._layout)
 
+    def work(self, snapshots: int) -> int:
+        """Of one reading, in multiplications: the search of the grid, and the covariance."""
+        _, elements, directions = self._layout.steering.shape
+        return int(elements * directions + self.size**2 * (16 + snapshots // 16))
+
     def __call__(self, snapshots: Complex, gains: Complex | None = None) -> Found:
         """Of B readings (B, M, snapshots). `gains` (B, M) are unit phasors that undo element errors."""
         count, size, length = snapshots.shape

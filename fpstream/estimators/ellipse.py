@@ -7,12 +7,12 @@ from fpstream.estimators.protocol import Estimate
 from fpstream.model.compiling import compiled, jitable
 from fpstream.model.matrix import (
     Symmetric,
+    at_least,
     determinant,
     eigenvalues,
     inverse,
     isotropic,
     plus,
-    positive_part,
     store,
     times,
     trace,
@@ -24,7 +24,7 @@ from fpstream.radiomap.header import Trust
 SINGULAR = 1e-9  # det / trace² below which a Fisher matrix says nothing about one direction
 ODD_MISFITS = 2.5  # times the typical misfit: the device may be somewhere else
 LOST_MISFIT = 3.0  # beyond this too, so little agrees with the map that the device may not be on it
-LOST_DIAGONALS = 0.25  # the standard deviation of such a fix, so that its ellipse covers most of the site
+LOST_DIAGONALS = 0.4  # the standard deviation of such a fix, so that its ellipse covers the site and some way beyond
 
 
 class Calibration(NamedTuple):
@@ -74,5 +74,4 @@ def draw_ellipses(estimates: Records, calibration: Calibration) -> None:
         estimate: Estimate = estimates[n]
         estimate.crlb_m = _crlb_m(estimate.fisher)
         bound = inverse(plus(estimate.fisher, of_site))
-        excess = plus(_calibrated_spread(estimate, calibration), times(-1.0, bound))
-        store(estimate.cov, plus(bound, positive_part(excess)))
+        store(estimate.cov, at_least(bound, _calibrated_spread(estimate, calibration)))

@@ -8,6 +8,7 @@ import numpy as np
 from fpstream.estimators.protocol import Hint
 from fpstream.kinds import KINDS, RSSI
 from fpstream.model.compiling import jitable
+from fpstream.model.matrix import Vector
 from fpstream.model.numeric import Index, Mask, Real, Record, Records
 from fpstream.model.observations import Observation
 from fpstream.radiomap.map import RadioMap
@@ -90,6 +91,9 @@ class Evidence(NamedTuple):
     densities: Real
     offset_db: float = 0.0
     silence_counts: bool = True
+    velocity: Vector = Vector(0.0, 0.0)
+    velocity_variance: float = 0.0
+    new_within_s: float = 0.0
 
 
 def room_for(observations: int) -> Evidence:
@@ -147,4 +151,7 @@ def gather(model: Model, scan: Records, hint: Hint, room: Evidence) -> Evidence:
         densities=room.densities,
         offset_db=hint.offset_db,
         silence_counts=hint.silence_counts,
+        velocity=Vector(hint.vx, hint.vy),
+        velocity_variance=hint.velocity_variance,
+        new_within_s=hint.new_within_s,
     )

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fpstream.estimators.evidence import RSSI_NUMBER, ErrorModel, Evidence, Model, is_usable
-from fpstream.estimators.likelihood import Spot, fit_offset, miss_of, paths_at
-from fpstream.estimators.protocol import Estimate, Residual
+from fpstream.estimators.likelihood import Spot, fit_offset, miss_of, paths_at, spot_then
+from fpstream.estimators.protocol import Estimate, News, Residual
 from fpstream.kinds.paths import Path
 from fpstream.model.antenna import end_fire_stretch
 from fpstream.model.compiling import jitable
-from fpstream.model.maths import student_t
-from fpstream.model.matrix import Symmetric, Vector, information, isotropic, plus, store
+from fpstream.model.maths import TINY, student_t, student_t_weight
+from fpstream.model.matrix import Symmetric, Vector, apply, dot, information, isotropic, plus, store
 from fpstream.model.numeric import Records
 from fpstream.model.observations import Observation
 from fpstream.radiomap.cells import Layer
@@ -25,6 +25,7 @@ MAX_SURPRISE = 9.0  # three standard deviations: one outlier must not make a who
 USUALLY_DIRECT = 0.5  # the direct path's weight above which a residual against it says something of the AP
 PRIOR_OBSERVATIONS = 1.0  # with a misfit of 1, so that a scan of one or two cannot seem to fit perfectly
 OWN_PRIOR_OBSERVATIONS = 1.5  # with a misfit of 0, so that one stray angle cannot make a device look lost
+LEAST_SEEN = 0.25  # the leverage is rough, and an outlier has none
 NO_WEIGHT = 1e-9
 
 
@@ -36,14 +37,20 @@ class _Match(NamedTuple):
     is_stray: bool  # a stray explains it better still
     expected: float  # the paths' whole weight
     direct_error: float
+    direct_spread: float
+    direct_gradient: Vector
+    error: float
+    variance: float
+    share: float  # its chance, among the other paths and a stray
 
 
 @jitable
 def _match(model: Model, spot: Spot, observation: Observation, shift: float) -> _Match:
     errors: ErrorModel = model.kinds[observation.kind]
     rows = paths_at(model, spot, observation)
-    gradient = Vector(0.0, 0.0)
-    best_density = squared = expected = 0.0
+    gradient = direct_gradient = Vector(0.0, 0.0)
+    direct_spread = best_variance = 1.0
+    best_density = all_density = best_error = expected = 0.0
     best_weight = NO_WEIGHT
     direct_error = math.nan
     for row in rows:
@@ -52,23 +59,60 @@ def _match(model: Model, spot: Spot, observation: Observation, shift: float) -> 
         error -= shift
         expected += path.weight
         if row == rows.start and path.weight > USUALLY_DIRECT:
-            direct_error = error
+            direct_error, direct_spread = error, math.sqrt(variance)
+            direct_gradient = Vector(np.float64(path.slope_x), np.float64(path.slope_y))
         density = path.weight * student_t(error, variance)
+        all_density += density
         if density > best_density:
             best_density = density
             best_weight = path.weight
-            squared = error * error / variance
+            best_variance = variance
+            best_error = error
             gradient = Vector(np.float64(path.slope_x), np.float64(path.slope_y))
-    surprise = squared + 2 * math.log((expected + NO_WEIGHT) / best_weight)
-    is_stray = best_density <= (1 - expected) * errors.stray_density
-    return _Match(gradient, min(surprise, MAX_SURPRISE), is_stray, expected, direct_error)
+    surprise = best_error**2 / best_variance + 2 * math.log((expected + NO_WEIGHT) / best_weight)
+    stray_density = (1 - expected) * errors.stray_density
+    is_stray = best_density <= stray_density
+    share = best_density / (all_density + stray_density + TINY)
+    surprise = min(surprise, MAX_SURPRISE)
+    return _Match(
+        gradient,
+        surprise,
+        is_stray,
+        expected,
+        direct_error,
+        direct_spread,
+        direct_gradient,
+        best_error,
+        best_variance,
+        share,
+    )
 
 
 @jitable
-def _information(model: Model, spot: Spot, observation: Observation, gradient: Vector) -> Symmetric:
+def _noise(model: Model, spot: Spot, observation: Observation) -> float:
+    """The variance between repeats at one place."""
     layer: Layer = model.layers[spot.floor_index, observation.ap, observation.kind]
     stretch = end_fire_stretch(observation.value) if layer.is_sine else 1.0
-    return information(gradient, layer.noise * stretch**2 + observation.variance)
+    noise: float = layer.noise * stretch**2 + observation.variance
+    return noise
+
+
+@jitable
+def _standardise(residual: Residual, match: _Match, spread: Symmetric, velocity: Vector) -> None:
+    """The estimate follows an observation by its leverage h, which leaves the share 1 − h of its error to be seen."""
+    gradient = match.direct_gradient
+    leverage = residual.is_used * dot(gradient, apply(spread, gradient)) / match.direct_spread**2
+    seen = math.sqrt(max(1 - leverage, LEAST_SEEN))
+    residual.deviations = match.direct_error / match.direct_spread / seen
+    residual.rate = dot(gradient, velocity) / match.direct_spread * seen
+
+
+@jitable
+def _add_news(news: News, match: _Match, weight: float) -> None:
+    variance = match.variance / (weight * match.share * student_t_weight(match.error**2 / match.variance))
+    store(news.information, plus(news.information, information(match.gradient, variance)))
+    news.pull_x += match.gradient.x * match.error / variance
+    news.pull_y += match.gradient.y * match.error / variance
 
 
 @jitable
@@ -84,15 +128,23 @@ def examine(
     # The tracker averages these under a prior of its own, so they must not be drawn to zero here as well.
     estimate.offset_db = evidence.offset_db + fit_offset(model, evidence, rssis, spot).if_unlike_db
     fisher = isotropic(0.0)
+    say, sharp_say = NO_WEIGHT, 0.0  # in the position
+    news: News = estimate.news
+    store(news.information, isotropic(0.0))
+    news.pull_x = news.pull_y = 0.0
     surprise = count = PRIOR_OBSERVATIONS
     sharp_surprise, sharp_count = 0.0, OWN_PRIOR_OBSERVATIONS
     for k in range(len(scan)):
         observation: Observation = scan[k]
         residual: Residual = residuals[k]
         has_offset = observation.kind == RSSI_NUMBER
-        match = _match(model, spot, observation, estimate.offset_db if has_offset else 0.0)
+        then = spot_then(model, evidence, spot, observation.age_s)
+        match = _match(model, then, observation, estimate.offset_db if has_offset else 0.0)
         residual.error = match.direct_error
         residual.is_used = is_usable(model, observation)
+        residual.deviations = residual.rate = 0.0
+        if not has_offset and not math.isnan(match.direct_error):  # RSSI is too blunt to show a time
+            _standardise(residual, match, estimate.spread, evidence.velocity)
         if not residual.is_used:
             continue
         surprise += match.expected * match.surprise
@@ -101,6 +153,13 @@ def examine(
             sharp_surprise += match.expected * match.surprise
             sharp_count += match.expected
         if not match.is_stray:
-            fisher = plus(fisher, _information(model, spot, observation, match.gradient))
+            fisher = plus(fisher, information(match.gradient, _noise(model, then, observation)))
+            its_say = dot(match.gradient, match.gradient) / match.variance
+            say += its_say
+            if not has_offset:
+                sharp_say += its_say
+                if observation.age_s < evidence.new_within_s:
+                    _add_news(estimate.news, match, evidence.weight[observation.kind])
     store(estimate.fisher, fisher)
+    estimate.sharp_share = sharp_say / say
     estimate.misfit = max(surprise / count, sharp_surprise / sharp_count)

@@ -3,7 +3,7 @@
     log p(x | scan) = log prior(x) + w_rssi · log p(who heard it | x) + Σ over the kinds of w · log p(values | x)
 
 up to a constant, where each w allows for the correlation between APs. A value's error is Student's t, so that one
-blocked AP cannot drag the fix.
+blocked AP cannot drag the fix. A value with an age is looked up where the device was when it was measured.
 """
 
 import math
@@ -14,6 +14,7 @@ from fpstream.kinds.paths import Path
 from fpstream.kinds.rssi import ALIKE_DB, ALIKE_ODDS, OUT_OF_REACH_DB, UNLIKE_DB
 from fpstream.model.compiling import jitable
 from fpstream.model.maths import student_t, student_t_weight, wrap
+from fpstream.model.motion import COURSE_S
 from fpstream.model.numeric import Real, Records
 from fpstream.model.observations import Observation
 from fpstream.radiomap.cells import Hearing, Layer, Reach
@@ -61,6 +62,20 @@ def spot_at(model: Model, floor_index: int, x_cells: float, y_cells: float, side
     dx_m = (x_cells - i - 0.5) * model.cell_m
     dy_m = (y_cells - j - 0.5) * model.cell_m
     return Spot(floor_index, i, j, dx_m, dy_m, side_m * side_m / 12)
+
+
+@jitable
+def spot_then(model: Model, evidence: Evidence, spot: Spot, age_s: float) -> Spot:
+    """Where a device that is at a spot now was some time ago, blurred by the doubt about its velocity."""
+    if age_s == 0:
+        return spot
+    _, nx, ny = model.log_prior.shape
+    way_s = age_s / math.sqrt(1 + (age_s / COURSE_S) ** 2)  # no course is held for long
+    x_cells = spot.i + 0.5 + (spot.dx_m - way_s * evidence.velocity.x) / model.cell_m
+    y_cells = spot.j + 0.5 + (spot.dy_m - way_s * evidence.velocity.y) / model.cell_m
+    then = spot_at(model, spot.floor_index, min(max(x_cells, 0.0), nx - 1e-6), min(max(y_cells, 0.0), ny - 1e-6), 0.0)
+    blur_m2 = spot.blur_m2 + evidence.velocity_variance * way_s * way_s
+    return Spot(then.floor_index, then.i, then.j, then.dx_m, then.dy_m, blur_m2)
 
 
 @jitable
@@ -116,10 +131,11 @@ def _log_mixture(model: Model, evidence: Evidence, observations: Records, spot: 
     """Σ over the observations of log(Σ over the paths of weight · t(e; σ²) + (1 − Σ weight) · the stray density)."""
     for k in range(len(observations)):
         density = errors.stray_density
-        for row in paths_at(model, spot, observations[k]):
+        then = spot_then(model, evidence, spot, observations[k].age_s)
+        for row in paths_at(model, then, observations[k]):
             path: Path = model.paths[row]
             if path.weight > 0:
-                error, variance = miss_of(path, spot, observations[k], errors.period)
+                error, variance = miss_of(path, then, observations[k], errors.period)
                 density += path.weight * (student_t(error, variance) - errors.stray_density)
         evidence.densities[k] = density
     return _log_product(evidence.densities[: len(observations)])
@@ -139,8 +155,9 @@ def fit_offset(model: Model, evidence: Evidence, observations: Records, spot: Sp
     errors, variances = evidence.errors, evidence.variances
     for k in range(len(observations)):
         error, variance = observations[k].value - model.weakest_dbm, OUT_OF_REACH_DB**2
-        for row in paths_at(model, spot, observations[k]):
-            error, variance = miss_of(model.paths[row], spot, observations[k], 0.0)
+        then = spot_then(model, evidence, spot, observations[k].age_s)
+        for row in paths_at(model, then, observations[k]):
+            error, variance = miss_of(model.paths[row], then, observations[k], 0.0)
         errors[k] = error - evidence.offset_db
         variances[k] = variance
 

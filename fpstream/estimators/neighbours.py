@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fpstream.estimators.methods import Matching
-from fpstream.estimators.posterior import Posterior
+from fpstream.estimators.posterior import posterior
 from fpstream.estimators.protocol import Estimates
 from fpstream.kinds import AOA, RSSI, Kind
 from fpstream.model.maths import wrap_deg
@@ -47,7 +47,7 @@ class Neighbours:
 
     def __init__(self, radio_map: RadioMap, matching: Matching, kinds: tuple[Kind, ...], k: int, *, even: bool) -> None:
         self.kinds, self._k, self._even = kinds, k, even
-        self._posterior, self._grid = Posterior(radio_map), radio_map.header.grid
+        self._posterior, self._grid = posterior(radio_map, matching), radio_map.header.grid
         self._silent_dbm = radio_map.header.weakest_dbm - BELOW_WEAKEST_DB
         cells, aps = radio_map.cells, len(radio_map.header.ap_ids)
         allowed = cells.support > MIN_SUPPORT if cells.support.any() else np.isfinite(cells.log_prior)
@@ -77,6 +77,7 @@ class Neighbours:
         # Their error, as the posterior sees it, is its own plus the way from its answer to theirs.
         shift = Vector(*(estimates.xy - posterior_xy).T)
         store(rows["cov"], plus(symmetric_of(rows["cov"]), outer(shift)))
+        rows["news"] = 0  # which the posterior drew through its own answer
         estimates.floor_chance[:] = rows["floor_index"][:, None] == np.arange(len(self._grid.floors))
         return estimates
 

@@ -10,6 +10,7 @@ from fpstream.estimators.evidence import Evidence, Model, gather, model_of, room
 from fpstream.estimators.examination import examine
 from fpstream.estimators.likelihood import spot_at
 from fpstream.estimators.methods import Matching
+from fpstream.estimators.outside import Surroundings, weigh_outside
 from fpstream.estimators.protocol import Estimate, Estimates, Hint, Residual
 from fpstream.estimators.quadtree import MAX_LEAVES, Box, Leaf, integrate
 from fpstream.estimators.summary import summarise
@@ -61,7 +62,9 @@ def _estimate(search: _Search, start: Index, observations: Records, hints: Recor
 class Posterior:
     kinds = KINDS
 
-    def __init__(self, radio_map: RadioMap) -> None:
+    def __init__(self, radio_map: RadioMap, surroundings: Surroundings | None = None) -> None:
+        """With no surroundings, every device is taken to be on the map."""
+        self._surroundings = surroundings
         self._map, header = radio_map, radio_map.header
         self._is_mapped = np.asarray(radio_map.knows.any(axis=1, keepdims=True))
         self._calibration = Calibration.of(header.trust, header.grid)
@@ -87,8 +90,10 @@ class Posterior:
         estimates = Estimates(Estimate.zeros(len(scans)), floor_chance, Residual.zeros(observations))
         _estimate(self._search, scans.start, scans.observations, hints, estimates)
         draw_ellipses(estimates.rows, self._calibration)
+        if self._surroundings:
+            weigh_outside(self._surroundings, scans.start, scans.observations, hints, estimates)
         return estimates
 
 
 def posterior(radio_map: RadioMap, _matching: Matching) -> Posterior:
-    return Posterior(radio_map)
+    return Posterior(radio_map, Surroundings.of(radio_map))

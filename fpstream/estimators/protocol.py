@@ -25,6 +25,12 @@ class Hint(Record, gc=False):
     y_min: float = -math.inf
     x_max: float = math.inf
     y_max: float = math.inf
+    indoor_offset_db: float = 0.0  # its offset when it was last surely on the map
+    # Its velocity, which says where it was when an observation with an age was measured.
+    vx: float = 0.0
+    vy: float = 0.0
+    velocity_variance: float = 1.0  # along one axis
+    new_within_s: float = math.inf  # older observations have been in an earlier scan
 
 
 _NO_HINT = Hint.array([Hint()])
@@ -32,6 +38,14 @@ _NO_HINT = Hint.array([Hint()])
 
 def no_hints(count: int) -> Records:
     return _NO_HINT.repeat(count)
+
+
+class News(Record, gc=False):
+    """What a scan's new observations of the sharper kinds say, as planes through its estimate. May be left all zero."""
+
+    information: Symmetric  # Σ g gᵀ / σ²
+    pull_x: float  # Σ g e / σ²
+    pull_y: float
 
 
 class Estimate(Record, gc=False):
@@ -48,6 +62,10 @@ class Estimate(Record, gc=False):
     crlb_m: float  # NaN where the Fisher matrix is singular
     misfit: float  # the mean squared error of its observations, in variances
     offset_db: float
+    sharp_share: float  # of its say in the position, the part that kinds other than RSSI have
+    news: News
+    log_inside: float  # the log odds that the device is on the map at all,
+    if_outside: Symmetric  # and the second moment of where else it would be; zero if that is not in doubt
 
 
 class Residual(Record, gc=False):
@@ -55,6 +73,8 @@ class Residual(Record, gc=False):
 
     is_used: bool
     error: float  # against the direct path, less the device's offset; NaN where the map expects none
+    deviations: float  # that error, in its standard deviations
+    rate: float  # how fast the hinted velocity changes the observation, in those a second; 0 if there is no error
 
 
 class Estimates(NamedTuple):

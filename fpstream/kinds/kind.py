@@ -62,6 +62,7 @@ class Patch(NamedTuple):
     is_own_floor: bool  # the AP hangs on it
     residual: Real
     variance: Real  # of a reading about the trend plus that residual
+    unvisited: Real  # 0 to 1: how far the survey has nothing to say there, so that the AP's pose must
 
 
 class Trend(Protocol):

@@ -11,7 +11,7 @@ from fpstream.kinds.kind import ApFit, Patch
 from fpstream.kinds.paths import Path
 from fpstream.mapping.coverage import votes
 from fpstream.mapping.grid_choice import choose_grid
-from fpstream.mapping.prior import where_devices_are
+from fpstream.mapping.prior import Ground, ground_of
 from fpstream.mapping.slr import Sheet
 from fpstream.mapping.slr_tuning import FoldedSheet, SlrTuning, tune
 from fpstream.mapping.trends import FittedAp, fit_site
@@ -26,6 +26,7 @@ from fpstream.radiomap.grid import Grid, Window
 from fpstream.radiomap.header import Header
 from fpstream.radiomap.map import RadioMap
 
+MOSTLY_UNVISITED = 0.5  # while any part is, the survey cannot tell how far the APs reach
 SPARE = 1.1  # cells grow this much more than the limit asks, since windows shrink less than in proportion
 
 Tunings = dict[Kind, SlrTuning]  # by leading kind
@@ -56,26 +57,28 @@ def assemble(site: Site, survey: Survey, tunings: Tunings | None = None) -> tupl
         raise MapError("there is nothing to build a map from. Add survey samples, or give the APs positions")
     places = Places.of(survey.xy, survey.floor)
     fitted = fit_site(site, survey, places)
-    grid, regions = _lay_out(site, places, fitted.aps)
+    grid, ground, regions = _lay_out(site, places, fitted.aps)
     tunings = dict(tunings or {})
-    builder = _Builder(site, grid, places)
+    builder = _Builder(site, grid, places, ground)
     for lead in LEADING_KINDS:
         layers = [(region, kind) for region in regions for kind in region.fitted.trends if kind.lead is lead]
         sheets = [_sheet(region, kind, grid, places) for region, kind in layers]
         if lead not in tunings:
             tunings[lead] = tune(sheets)
-        for completed in _complete(layers, [folded.sheet for folded in sheets], tunings[lead], grid):
+        for completed in _complete(layers, [folded.sheet for folded in sheets], tunings[lead], grid, ground):
             builder.add(completed)
     header = Header(grid, tuple(site.ap_ids), tuple(builder.fits), places.spacing_m, fitted.weakest_dbm, len(survey))
     return RadioMap(header, builder.cells()), tunings
 
 
-def _lay_out(site: Site, places: Places, aps: list[FittedAp]) -> tuple[Grid, list[_Region]]:
+def _lay_out(site: Site, places: Places, aps: list[FittedAp]) -> tuple[Grid, Ground, list[_Region]]:
     """The finest grid that keeps the map within its limit, where a further kind counts as two cells more."""
     has_angles, coarser = any(AOA in fitted.trends for fitted in aps), 1.0
     while True:
         grid = choose_grid(site, places, has_angles=has_angles, coarser=coarser)
-        windows = [fitted.coverage.window(grid) for fitted in aps]
+        ground = ground_of(site, grid, places)
+        is_surveyed = ground.unvisited.max() < MOSTLY_UNVISITED
+        windows = [fitted.coverage.window(grid, trusts_edge=is_surveyed) for fitted in aps]
         regions = [
             _Region(fitted, floor_index, window)
             for fitted, window in zip(aps, windows, strict=True)
@@ -83,7 +86,7 @@ def _lay_out(site: Site, places: Places, aps: list[FittedAp]) -> tuple[Grid, lis
         ]
         cells = sum(region.window.size * (2 * len(region.fitted.trends) - 1) for region in regions)
         if cells <= limits.MAX_MAP_CELLS:
-            return grid, regions
+            return grid, ground, regions
         coarser *= SPARE * np.sqrt(cells / limits.MAX_MAP_CELLS)
 
 
@@ -98,7 +101,7 @@ def _sheet(region: _Region, kind: Kind, grid: Grid, places: Places) -> FoldedShe
 
 
 def _complete(
-    layers: list[tuple[_Region, Kind]], sheets: list[Sheet], tuning: SlrTuning, grid: Grid
+    layers: list[tuple[_Region, Kind]], sheets: list[Sheet], tuning: SlrTuning, grid: Grid, ground: Ground
 ) -> Iterator[_Completed]:
     for (region, kind), sheet, values in zip(layers, sheets, tuning.complete(sheets), strict=True):
         residuals, floor = region.fitted.trends[kind].residuals, grid.floors[region.floor_index]
@@ -109,6 +112,7 @@ def _complete(
             is_own_floor=floor == region.fitted.coverage.path_loss.floor,
             residual=values * np.sqrt(residuals.variance),
             variance=residuals.noise + residuals.variance * tuning.unexplained(sheet),
+            unvisited=ground.unvisited[region.floor_index][region.window.slices],
         )
         # With no repeats to measure it by, the noise is all that SLR leaves at a surveyed place.
         yield _Completed(region, kind, patch, residuals.noise or residuals.variance * tuning.near_share)
@@ -132,8 +136,8 @@ class _Rows:
 
 
 class _Builder:
-    def __init__(self, site: Site, grid: Grid, places: Places) -> None:
-        self._site, self._grid, self._places = site, grid, places
+    def __init__(self, site: Site, grid: Grid, places: Places, ground: Ground) -> None:
+        self._grid, self._ground = grid, ground
         self._votes = [votes(grid, grid.whole, places, np.flatnonzero(places.floor == floor)) for floor in grid.floors]
         self._reaches = Reach.zeros((len(grid.floors), len(site.aps)))
         self._layers = Layer.zeros((*self._reaches.shape, len(KINDS)))
@@ -148,11 +152,11 @@ class _Builder:
         self._layers[region.floor_index, ap, kind.number] = astuple(layer)
         if kind is RSSI:  # every mapped AP has it, and it comes first
             all_votes = self._votes[region.floor_index][region.window.slices]
-            hearing = coverage.hearing(self._grid, region.window, patch.floor, paths["mean"][..., 0], all_votes)
+            hearing = coverage.hearing(self._grid, region.window, patch, paths["mean"][..., 0], all_votes)
             self._reaches[region.floor_index, ap] = astuple(Reach(*region.window, self._hearing.append(hearing)))
             self.fits[ap] = ApFit(places=len(coverage.heard))
         self.fits[ap] = trend.describe(self.fits[ap], float(patch.variance.mean()))
 
     def cells(self) -> Cells:
-        log_prior, support = where_devices_are(self._site, self._grid, self._places)
+        log_prior, support = self._ground.log_prior, self._ground.support
         return Cells(self._reaches, self._layers, self._hearing.joined(), self._paths.joined(), log_prior, support)

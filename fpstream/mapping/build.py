@@ -62,6 +62,7 @@ def build_map(site: Site, survey: Survey, previous: RadioMap | None = None) -> R
 
 def _credible_part(site: Site, survey: Survey) -> Survey:
     is_credible = np.array([site.admits(x, y) for x, y in survey.xy.tolist()], bool)
+    is_credible &= np.diff(survey.scans.start) > 0  # else only APs that have left the config heard it
     if not site.bounds:
         is_credible &= ~strays(survey.xy)
     return survey.take(np.flatnonzero(is_credible))

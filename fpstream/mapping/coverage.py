@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy
 
+from fpstream.kinds.kind import Patch
 from fpstream.kinds.rssi.path_loss import PathLoss
 from fpstream.model.numeric import Index, Real, Records
 from fpstream.model.places import Places, repeat_weight
@@ -67,13 +68,13 @@ class Coverage:
             edge = _fit_edge(expected_dbm, share[near], repeat_weight(places.samples[near]), weakest_dbm)
         return cls(places, path_loss, heard, share[heard], edge, range_m)
 
-    def window(self, grid: Grid) -> Window:
+    def window(self, grid: Grid, *, trusts_edge: bool) -> Window:
         """Around where it was heard, and where its trend says that it will be."""
         source, margin_m = np.array([self.path_loss.x, self.path_loss.y]), MARGIN_SPACINGS * self.places.spacing_m
         points = [self.places.xy[self.heard] - margin_m, self.places.xy[self.heard] + margin_m]
         if self.range_m:
             radii_m = np.linspace(0, self.range_m, RANGE_STEPS)
-            if self.edge:
+            if self.edge and trusts_edge:
                 rssi_dbm = self.path_loss.rssi_dbm(source + np.outer(radii_m, (1, 0)), self.path_loss.floor)
                 radii_m = radii_m[: 1 + int((self.edge.chance(rssi_dbm) > IN_RANGE_CHANCE).sum())]
             points += [source - radii_m[-1], source + radii_m[-1]]
@@ -85,13 +86,15 @@ class Coverage:
         floors = np.unique(np.append(self.places.floor[self.heard], self.path_loss.floor))
         return np.flatnonzero(np.abs(np.subtract.outer(grid.floors, floors)).min(axis=1) <= 1).tolist()
 
-    def hearing(self, grid: Grid, window: Window, floor: int, rssi_dbm: Real, all_votes: Real) -> Records:
+    def hearing(self, grid: Grid, window: Window, patch: Patch, rssi_dbm: Real, all_votes: Real) -> Records:
         """(ni, nj) of Hearing. `all_votes` is `votes` over the window, as if every sample had been heard."""
-        chance = np.full(window.shape, OWN_FLOOR_CHANCE if floor == self.path_loss.floor else NEXT_FLOOR_CHANCE)
+        unsurveyed = OWN_FLOOR_CHANCE if patch.is_own_floor else NEXT_FLOOR_CHANCE
+        chance = np.full(window.shape, unsurveyed)
         if self.edge:
-            here = self.places.floor[self.heard] == floor
+            here = self.places.floor[self.heard] == patch.floor
             heard = votes(grid, window, self.places, self.heard[here], self.heard_share[here]) if here.any() else 0.0
             chance = (heard + TREND_VOTE * self.edge.chance(rssi_dbm)) / (all_votes + TREND_VOTE)
+            chance += patch.unvisited * (unsurveyed - chance)
         chance = chance.clip(MIN_CHANCE, MAX_CHANCE)
         hearing = Hearing.zeros(window.shape)
         hearing["log_heard"] = np.log(chance)

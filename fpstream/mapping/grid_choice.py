@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fpstream.model import limits
-from fpstream.model.places import Places
+from fpstream.model.places import FOLDS, Places
 from fpstream.model.site import Site
 from fpstream.radiomap.grid import MIN_SIDE, Grid
 
@@ -14,7 +14,7 @@ MIN_CELLS_ACROSS = 40  # a sparse survey still has trends, which curve
 MAX_CELLS_ACROSS = 10_000  # bounds the SLR system of a long, thin site
 MIN_CELL_M = 0.1  # surveyors do not place themselves more exactly
 MAX_ANGLE_CELL_M = 1.0  # bearings curve too much near an AP for larger cells
-AP_MARGIN_M = 5.0  # how far past its APs a site with no bounds and no survey is taken to reach
+AP_MARGIN_M = 5.0  # how far past its APs a site with no bounds and hardly a survey is taken to reach
 
 
 def choose_grid(site: Site, places: Places, *, has_angles: bool, coarser: float = 1.0) -> Grid:
@@ -23,11 +23,11 @@ def choose_grid(site: Site, places: Places, *, has_angles: bool, coarser: float 
     if site.bounds:
         low, high = np.reshape(site.bounds, (2, 2))
     else:
-        margin_m = places.spacing_m if len(places) else AP_MARGIN_M
-        points = np.vstack([places.xy, *(ap.position[:2] for ap in posed if ap.position)])
+        mounts = np.array([ap.position[:2] for ap in posed if ap.position]).reshape(-1, 2)
+        margin_m = places.spacing_m if len(places) >= FOLDS or not posed else AP_MARGIN_M
+        points = np.vstack([places.xy, mounts])
         low, high = points.min(axis=0) - margin_m, points.max(axis=0) + margin_m
-    floors = set(places.floor.tolist()) or {ap.floor for ap in posed}
-    floors |= {ap.floor for ap in posed if ap.heading_deg is not None}
+    floors = set(places.floor.tolist()) | {ap.floor for ap in posed}
     size_m = high - low
     area_m2 = float(size_m.prod())
 

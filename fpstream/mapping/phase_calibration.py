@@ -40,7 +40,7 @@ def with_angles(site: Site, survey: Survey, *, calibrate: bool = True) -> tuple[
         for sample, found in zip(
             samples, Direction.rows(_find(finder, readings, phases.get(ap)).directions), strict=True
         ):
-            its = angles_of(found, ap, time_s=0.0) if found.usable else []
+            its = angles_of(found, ap) if found.usable else []
             angles += its
             owners += [sample] * len(its)
     scans = _with_observations(survey.scans, owners, angles) if angles else survey.scans

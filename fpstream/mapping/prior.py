@@ -1,7 +1,11 @@
 """Where a device can be, before any reading: real floors do not fill their bounding box."""
 
-import numpy as np
+from typing import NamedTuple
 
+import numpy as np
+import scipy
+
+from fpstream.model.maths import TINY
 from fpstream.model.numeric import Real
 from fpstream.model.places import Places
 from fpstream.model.site import Site
@@ -10,22 +14,50 @@ from fpstream.radiomap.grid import Grid
 # Support is a mix of two blurs of the surveyed places, as (width in spacings, share). The first fills the gaps between
 # them, and the second leaves a chance to the edges of a room that the surveyor did not walk.
 BLURS = (0.9, 0.85), (1.5, 0.15)
-UNSURVEYED = 0.01  # the prior far from the survey, on a floor where AP poses still say what to expect
+UNSURVEYED = 0.01  # the prior far from the survey, where it has passed the APs by: probably outdoors
 IMPOSSIBLE = UNSURVEYED / 5  # below this a cell is left out of the search
 BORROWED = 0.3  # of the other floors' support, since floors tend to share an outline
 OWN_OUTLINE_PLACES = 30  # a floor with more places than this borrows less and less
+COVERED = 0.2, 0.5  # mean support about an AP, from unreached to surveyed: half of it may lie beyond a wall
+NEAREST_APS = 3
 
 
-def where_devices_are(site: Site, grid: Grid, places: Places) -> tuple[Real, Real]:
-    """The map's `log_prior` and `support`."""
+class Ground(NamedTuple):
+    """Each is (floors, nx, ny)."""
+
+    log_prior: Real
+    support: Real
+    unvisited: (
+        Real  # 0 to 1: how far a cell lies in a part of the site that has APs, and that the survey has not reached
+    )
+
+
+def ground_of(site: Site, grid: Grid, places: Places) -> Ground:
     on_floor = [places.xy[places.floor == floor] for floor in grid.floors]
     support = np.array([_support(grid, xy, places.spacing_m) for xy in on_floor])
     shares = [BORROWED * OWN_OUTLINE_PLACES / max(len(xy), OWN_OUTLINE_PLACES) for xy in on_floor]
     borrowed = np.multiply.outer(shares, support.max(axis=0))
-    is_posed = np.isin(grid.floors, [ap.floor for ap in site.aps if ap.position])
-    prior = np.maximum(np.maximum(support, borrowed), UNSURVEYED * is_posed[:, None, None])
+    mounts = [[ap.position[:2] for ap in site.aps if ap.position and ap.floor == floor] for floor in grid.floors]
+    unreached = np.array([_unreached(grid, np.array(xy), its) for xy, its in zip(mounts, support, strict=True)])
+    is_posed = np.array([bool(xy) for xy in mounts])[:, None, None]
+    prior = np.maximum.reduce([support, borrowed, is_posed * UNSURVEYED ** (1 - unreached)])
     log_prior = np.log(prior, np.full(prior.shape, -np.inf), where=prior > IMPOSSIBLE)
-    return log_prior.astype(np.float32), support.astype(np.float32)
+    return Ground(log_prior.astype(np.float32), support.astype(np.float32), unreached * (1 - support))
+
+
+def _unreached(grid: Grid, mounts: Real, support: Real) -> Real:
+    """0 to 1 on one floor: how little the survey covers the surroundings of the APs that are nearest to each cell."""
+    if not len(mounts) or not support.any():
+        return np.full(support.shape, float(len(mounts) > 0))
+    nearest = list(range(1, min(NEAREST_APS, len(mounts)) + 1))
+    distance_m, ap = scipy.spatial.KDTree(mounts).query(grid.nodes(grid.whole).reshape(-1, 2), nearest)
+    say = 1 / (distance_m[:, 0] + grid.cell_m)  # so that each ring about an AP counts alike
+    covered = np.bincount(ap[:, 0], say * support.ravel(), len(mounts)) / (
+        np.bincount(ap[:, 0], say, len(mounts)) + TINY
+    )
+    weight = (distance_m + grid.cell_m) ** -4
+    unreached: Real = (np.interp(covered, COVERED, (1, 0))[ap] * weight).sum(axis=1) / weight.sum(axis=1)
+    return unreached.reshape(support.shape)
 
 
 def _support(grid: Grid, xy: Real, spacing_m: float) -> Real:

@@ -1,5 +1,6 @@
 """How the hot loops are compiled. Nothing else knows of numba."""
 
+import contextlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -25,10 +26,15 @@ def jitable(function: F) -> F:
     return function
 
 
+def cache_folder(entry: Callable[..., Any]) -> str | None:
+    """Of a `compiled` function. None where no folder can be written."""
+    folder: str | None = entry.stats.cache_path  # type: ignore[attr-defined]
+    return folder
+
+
 def is_cached(entry: Callable[..., Any]) -> bool:
     """Whether a `compiled` function has ever been built here."""
-    folder = Path(entry.stats.cache_path)  # type: ignore[attr-defined]
-    return any(folder.glob(f"*.{entry.__name__}-*.nbi"))
+    return any(Path(folder).glob(f"*.{entry.__name__}-*.nbi")) if (folder := cache_folder(entry)) else False
 
 
 def compiled(function: F) -> F:
@@ -37,4 +43,7 @@ def compiled(function: F) -> F:
 
     while _unregistered:
         numba.extending.register_jitable(**OPTIONS)(_unregistered.pop())
-    return cast("F", numba.njit(cache=True, **OPTIONS)(function))
+    entry = numba.njit(**OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):  # a read-only install with no home folder compiles on each start
+        entry.enable_caching()
+    return cast("F", entry)

@@ -32,8 +32,11 @@ class Fix(Struct, gc=False, omit_defaults=True):
     longitude: float | None = None
 
 
-class Event(Struct, gc=False):
+class Event(Struct, gc=False, omit_defaults=True):
     device: str
     t: float
     event: Literal["enter", "exit", "lost"]
     zone: str | None
+    dwell_s: float | None = None  # of the stay that it ends: in the zone, or on the site
+    stays: dict[str, float] | None = None  # for `lost`: the `dwell_s` of each zone that the device was in
+    id: str | None = None  # given by the daemon

@@ -8,6 +8,7 @@ MAX_ELEMENTS = 256  # a 16 x 16 panel
 MAX_APERTURE_WAVELENGTHS = 128.0  # 256 elements at half a wavelength; far more means millimetres were typed
 MAX_SNAPSHOTS = 4096
 MAX_BATCH_DEVICES = 10_000
+MAX_BATCH_WORK = 420_000_000  # multiplications of MUSIC: about half a second
 MAX_APS = 10_000
 MAX_MARK_S = 300.0
 MAX_GRID_NODES = 2_000_000  # over all floors; a larger site gets larger cells

@@ -109,6 +109,12 @@ def positive_part(matrix: Symmetric) -> Symmetric:
 
 
 @jitable
+def at_least(matrix: Symmetric, floor: Symmetric) -> Symmetric:
+    """M + (F − M)₊: no smaller than either, in any direction."""
+    return plus(matrix, positive_part(plus(floor, times(-1.0, matrix))))
+
+
+@jitable
 def information(gradient: Vector, variance: Number) -> Symmetric:
     """g gᵀ / σ²: what one measurement, with gradient g in the unknowns and noise σ², adds to a Fisher matrix."""
     return times(1 / variance, outer(gradient))

@@ -11,29 +11,35 @@ from msgspec import Struct
 
 from fpstream.model.numeric import Complex, Index, Mask, Real, Record, Records
 
+MOSTLY_NEW = 0.6  # a scan of more novelty than this is taken as if all its readings were new
+
 
 class Observation(Record, gc=False):
     """One number that one AP measured of one device."""
 
     ap: int  # its index in the site
     kind: int  # the `number` of one of `fpstream.kinds.KINDS`
-    time_s: float
     value: float  # in the kind's unit
     variance: float = 0.0  # this value's own, on top of the map's
+    age_s: float = 0.0  # how long before its scan's moment it was measured
 
     @classmethod
-    def unknown(cls, ap: int, time_s: float) -> Self:
+    def unknown(cls, ap: int) -> Self:
         """Stands for an AP that was not silent and yet gave no value, as when its packet may have been lost."""
-        return cls(ap, 0, time_s, math.nan)
+        return cls(ap, 0, math.nan)
 
 
 class Reading(Struct, gc=False):
-    """What one AP measured of one transmission."""
+    """What one AP measured of one transmission. One that is dropped loses its observations."""
 
     device: str
     seq: int | None
     observations: list[Observation]
-    checksum: int | None = None  # of its snapshots, once MUSIC has read them
+    earlier_s: float = 0.0  # than its batch's `t`
+    # The pipeline fills in the rest.
+    checksum: float | None = None  # of its snapshots
+    time_s: float = 0.0  # when it was measured, on the daemon's clock
+    gap_s: float = 0.0  # since the same AP's last reading of the device; 0 if there was none
 
 
 class Batch(Struct, gc=False):
@@ -43,6 +49,9 @@ class Batch(Struct, gc=False):
     received_s: float
     readings: list[Reading]
     snapshots: Complex | None = None  # (readings, elements, snapshots)
+    t: float | None = None  # when the newest was measured, on the AP's own clock
+    smoothing_s: float = 0.0  # each value is a mean over this long
+    alive_for_s: float | None = None  # where the message only says how long the AP may be taken to be up
 
 
 class Scans(Struct, frozen=True, gc=False):
@@ -124,6 +133,9 @@ class Timing(Record, gc=False):
     time_s: float
     novelty: float = 1.0  # the share of its readings that no earlier scan had
     silence_counts: bool = True  # false while the APs have not all had time to report
+    doubt_s: float = 0.0  # the standard deviation of `time_s`
+    smoothing_s: float = 0.0  # its values are means over this long
+    is_told: bool = True  # false for one that only helps the track, between two fixes
 
 
 class Transmissions(Struct, gc=False):

@@ -16,6 +16,7 @@ Wavelengths = Annotated[float, Meta(ge=0.01, le=limits.MAX_APERTURE_WAVELENGTHS)
 Offset = Annotated[float, Meta(ge=-limits.MAX_APERTURE_WAVELENGTHS, le=limits.MAX_APERTURE_WAVELENGTHS)]
 Seconds = Annotated[float, Meta(ge=0, le=86400)]
 Bounds = tuple[float, float, float, float]
+EVERYWHERE: Bounds = -math.inf, -math.inf, math.inf, math.inf
 
 
 class Strict(Struct, frozen=True, forbid_unknown_fields=True):
@@ -97,5 +98,5 @@ class Site(Struct, frozen=True):
 
     def admits(self, x: float, y: float, margin_m: float = 1.0) -> bool:
         """Whether a survey place is credible: inside the bounds, give or take a wall."""
-        x_min, y_min, x_max, y_max = self.bounds or (-math.inf, -math.inf, math.inf, math.inf)
+        x_min, y_min, x_max, y_max = self.bounds or EVERYWHERE
         return x_min - margin_m <= x <= x_max + margin_m and y_min - margin_m <= y <= y_max + margin_m

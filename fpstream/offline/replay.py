@@ -1,5 +1,6 @@
 """Drives the pipeline from messages with recorded times, as the daemon does from live ones."""
 
+import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from fpstream.mapping.build import build_map
 from fpstream.model.errors import BadMessageError, MapError
 from fpstream.model.fixes import Event, Fix
 from fpstream.model.observations import Batch, Survey
-from fpstream.pipeline.step import Pipeline
+from fpstream.pipeline.step import TICK_S, Pipeline
 from fpstream.radiomap.file import decode_map
 from fpstream.radiomap.map import RadioMap
 from fpstream.storage import maps
@@ -40,31 +41,36 @@ def choose_map(config: Config, version: int | None, survey: Path | None) -> tupl
 class Replayer:
     def __init__(self, config: Config, radio_map: RadioMap, version: int) -> None:
         self.bad, self.first_bad = 0, ""
+        self._now_s = 0.0
         self.pipeline = Pipeline(config.pipeline, self._on_bad)
         self.pipeline.use(self.pipeline.prepare(radio_map), version)
         self._decode = ReadingDecoder(config, self._on_bad, worker=None)
 
-    def run(self, messages: Iterable[tuple[float, str, bytes]]) -> Iterator[Fix | Event]:
-        """May be called again with later messages."""
+    def run(self, messages: Iterable[tuple[float, str, bytes]], until_s: float | None = None) -> Iterator[Fix | Event]:
+        """Time then passes until `until_s`, or else until every group has closed. It may be called again."""
         batches: list[Batch] = []
         for time_s, topic, payload in messages:
             if batches and (time_s - batches[0].received_s > TURN_S or len(batches) >= TURN_MESSAGES):
-                yield from self._turn(batches, time_s)
+                yield from self._step(batches, batches[-1].received_s)
                 batches = []
+            if not batches:
+                yield from self._wait(time_s)
             if batch := self._decode(topic, payload, time_s):
                 batches.append(batch)
         if batches:
-            yield from self._turn(batches, batches[-1].received_s + self.pipeline.settings.grouping.window_s)
+            yield from self._step(batches, batches[-1].received_s)
+        yield from self._wait(math.inf if until_s is None else until_s)
 
-    def _turn(self, batches: list[Batch], next_s: float) -> Iterator[Fix | Event]:
-        """Take in the batches, and let time pass until `next_s`. Their groups close before any device is lost."""
-        now_s = batches[-1].received_s
-        yield from self._step(batches, now_s)
-        if (closed_s := now_s + self.pipeline.settings.grouping.window_s) < next_s:
-            yield from self._step([], closed_s)
-        yield from self._step([], next_s)
+    def _wait(self, until_s: float) -> Iterator[Fix | Event]:
+        """Wake as the daemon would: when a group is due, and each tick for as long as a device could be lost."""
+        pipeline = self.pipeline
+        while (due_s := pipeline.intake.deadline_s) < until_s or (len(pipeline.devices) and until_s < math.inf):
+            if (wake_s := min(due_s, (self._now_s // TICK_S + 1) * TICK_S)) > until_s:
+                break
+            yield from self._step([], max(wake_s, self._now_s))
 
     def _step(self, batches: list[Batch], now_s: float) -> list[Fix | Event]:
+        self._now_s = now_s
         results = self.pipeline.step(batches, now_s)
         return [*results.lost, *results.fixes, *results.crossings]
 

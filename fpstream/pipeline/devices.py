@@ -1,11 +1,14 @@
-"""The devices that are known now, within a fixed limit."""
+"""The devices that are known now, within a fixed limit, and when each counts as gone."""
 
+import math
 from collections import OrderedDict
 from collections.abc import Iterator
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from fpstream.model.fixes import Fix
+from fpstream.pipeline.rhythm import BRIEF_S, MAX_BEAT_S, Rhythm
+from fpstream.pipeline.rest import Leaning, Rest
 from fpstream.tracking.tracker import SavedTrack
 
 CONFIRMED_AFTER = 3  # fixes; an id that is seen once or twice is mostly a passing phone's random address
@@ -15,16 +18,16 @@ class Device(Struct, gc=False):
     """All that the stages after grouping remember of one device. It is plain data, which msgspec can encode."""
 
     id: str
+    since_s: float
     seen_s: float
     track: SavedTrack
+    rhythm: Rhythm
     fixes: int = 0
-    zones: tuple[str, ...] = ()
-    crossing: dict[str, int] = {}  # zone -> fixes in a row on its other side
+    is_confirmed: bool = False  # so that its loss is told
+    stays: dict[str, float] = field(default_factory=dict)  # zone -> when it entered
+    rest: Rest | None = None  # where there are zones
+    leanings: dict[str, Leaning] = field(default_factory=dict)  # by zone
     last_sent: Fix | None = None  # where output is thinned
-
-    @property
-    def is_confirmed(self) -> bool:
-        return self.fixes >= CONFIRMED_AFTER
 
 
 class Devices:
@@ -35,45 +38,76 @@ class Devices:
         self.evicted = 0
         self._new: OrderedDict[str, Device] = OrderedDict()  # least recently seen first
         self._confirmed: OrderedDict[str, Device] = OrderedDict()
-        self._forgotten: list[Device] = []  # confirmed ones, whose loss is still to be told
+        self._resting: OrderedDict[str, Device] = OrderedDict()  # silent for long, but not by their own rhythm
+        self._gone: list[Device] = []  # whose loss is still to be told
+        self._rhythms: OrderedDict[str, tuple[float, Rhythm]] = OrderedDict()  # of those lately gone, with when seen
+        self._listening_s = -math.inf
 
     def __len__(self) -> int:
-        return len(self._new) + len(self._confirmed)
+        return len(self._new) + len(self._confirmed) + len(self._resting)
 
     def __iter__(self) -> Iterator[Device]:
-        yield from self._new.values()
-        yield from self._confirmed.values()
+        for table in (self._new, self._confirmed, self._resting):
+            yield from table.values()
+
+    def __contains__(self, device_id: str) -> bool:
+        return self.get(device_id) is not None
+
+    def get(self, device_id: str) -> Device | None:
+        return self._confirmed.get(device_id) or self._new.get(device_id) or self._resting.get(device_id)
 
     def seen(self, device_id: str, now_s: float) -> Device:
         table = self._confirmed if device_id in self._confirmed else self._new
-        if not (device := table.get(device_id)):
-            return self.add(Device(device_id, now_s, SavedTrack.new(device_id)))
+        if device := table.get(device_id):
+            table.move_to_end(device_id)
+        else:
+            device = self.add(self._meet(device_id, now_s))
+        if now_s - device.seen_s > BRIEF_S:
+            device.rhythm.note_silence(device.seen_s, now_s)
         device.seen_s = max(device.seen_s, now_s)
-        table.move_to_end(device_id)
         return device
 
     def add(self, device: Device) -> Device:
         """One that is not known yet."""
         while len(self) >= self.limit:
             self.evicted += 1
-            self._forget(self._new or self._confirmed)
+            _, oldest = (self._new or self._resting or self._confirmed).popitem(last=False)
+            self._gone.append(oldest)
         (self._confirmed if device.is_confirmed else self._new)[device.id] = device
         return device
 
-    def count_fix(self, device: Device) -> None:
-        device.fixes += 1
-        if device.fixes == CONFIRMED_AFTER and self._new.get(device.id) is device:  # else it has just been evicted
+    def confirm(self, device: Device) -> None:
+        device.is_confirmed = True
+        if self._new.get(device.id) is device:  # else it has just been evicted
             self._confirmed[device.id] = self._new.pop(device.id)
 
-    def expire(self, before_s: float) -> list[Device]:
-        """Forget those last seen before that time. Returns the confirmed ones, with any evicted since the last call."""
+    def listen_anew(self, now_s: float) -> None:
+        """Until now nothing could have been heard, so no device's silence counts."""
+        self._listening_s = now_s
+
+    def expire(self, now_s: float, lost_after_s: float) -> None:
+        if now_s - self._listening_s <= lost_after_s:
+            return
         for table in (self._new, self._confirmed):
-            while table and next(iter(table.values())).seen_s < before_s:
-                self._forget(table)
-        gone, self._forgotten = self._forgotten, []
+            while table and now_s - next(iter(table.values())).seen_s > lost_after_s:
+                device_id, self._resting[device_id] = table.popitem(last=False)
+        for device in list(self._resting.values()):
+            if now_s - max(device.seen_s, self._listening_s) > device.rhythm.patience_s:
+                self._gone.append(self._resting.pop(device.id))
+                self._rhythms[device.id] = device.seen_s, device.rhythm
+        while self._rhythms:
+            seen_s, _ = next(iter(self._rhythms.values()))
+            if now_s - seen_s <= MAX_BEAT_S and len(self._rhythms) <= self.limit:
+                break
+            self._rhythms.popitem(last=False)
+
+    def take_gone(self) -> list[Device]:
+        """Those that have expired or been evicted since the last call."""
+        gone, self._gone = self._gone, []
         return gone
 
-    def _forget(self, table: OrderedDict[str, Device]) -> None:
-        _, device = table.popitem(last=False)
-        if device.is_confirmed:
-            self._forgotten.append(device)
+    def _meet(self, device_id: str, now_s: float) -> Device:
+        if device_id in self._resting:
+            return self._resting.pop(device_id)
+        seen_s, rhythm = self._rhythms.pop(device_id, (now_s, Rhythm(now_s)))
+        return Device(device_id, now_s, seen_s, SavedTrack.new(device_id), rhythm)

@@ -9,8 +9,9 @@ from fpstream.kinds import KINDS
 from fpstream.kinds.kind import ApFit
 
 ADVICE = {
-    "silent": "has published nothing lately. Check its power, its network and its topic",
-    "stuck": "repeats one identical snapshot. Restart it",
+    "silent": "has published nothing lately. Check its power, its network, its topic and that it sends heartbeats",
+    "stuck": "repeats one identical reading. Restart it",
+    "late": "delivers its readings {amount:.2f} s late. Check its network, and have it send each at once",
 } | {problem: advice for kind in KINDS for problem, advice in kind.advice.items()}
 SURVEY_ADVICE = {problem: advice for kind in KINDS for problem, advice in kind.survey_advice.items()}
 

@@ -1,8 +1,8 @@
-"""From the APs' batches to transmissions: MUSIC, and then grouping."""
+"""From the APs' batches to transmissions: MUSIC, each reading's moment, and grouping."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from itertools import chain
 
 import numpy as np
 
@@ -11,11 +11,18 @@ from fpstream.direction.music import Direction
 from fpstream.kinds.angle.snapshots import angles_of
 from fpstream.kinds.kind import ApFit
 from fpstream.model.errors import BadMessageError
+from fpstream.model.limits import MAX_BATCH_WORK
 from fpstream.model.numeric import Complex
-from fpstream.model.observations import Batch, Observation, Scans, Timing, Transmissions
+from fpstream.model.observations import Batch, Transmissions
 from fpstream.model.site import Site
-from fpstream.pipeline.grouping import Group, Grouper
-from fpstream.pipeline.liveness import Liveness, members
+from fpstream.pipeline.grouping.grouper import Grouper
+from fpstream.pipeline.grouping.scans import transmissions_of
+from fpstream.pipeline.liveness import Liveness
+from fpstream.pipeline.timing.pace import Paces
+
+STALE_S = 10.0  # a fix from longer ago is of no use to those who follow devices live
+USUAL_WORK = 50_000
+SCANS_A_STEP = 256  # a fraction of a second on the largest maps; the rest wait for the next step
 
 OnBad = Callable[[int, BadMessageError], None]  # with the AP
 
@@ -23,12 +30,24 @@ OnBad = Callable[[int, BadMessageError], None]  # with the AP
 class Intake:
     def __init__(self, site: Site, on_bad: OnBad) -> None:
         self._site, self._on_bad = site, on_bad
-        self.liveness = Liveness(len(site.aps))
-        self.grouper: Grouper[list[Observation]] = Grouper(self.liveness, window_s=0, max_age_s=0, limit=0)
-        self.readings = 0
+        self.liveness, self.paces = Liveness(len(site.aps)), Paces(len(site.aps))
+        self.grouper = Grouper(self.liveness, self.paces)
+        self.readings = self.stale = 0
+        self.backlog_until_s = -math.inf  # what is received before this may have been held up for any time
+        self.oldest_arrival_s = math.nan  # among the transmissions that were last taken
         self._finders = {n: finder_for(ap.array) for n, ap in enumerate(site.aps) if ap.array}
         self._gains: dict[int, Complex] = {}
         self.calibrate([ApFit()] * len(site.aps))
+
+    @property
+    def deadline_s(self) -> float:
+        """When `take` has more to give, though nothing arrives."""
+        return -math.inf if self.grouper.closed else self.grouper.deadline_s
+
+    @property
+    def heaviness(self) -> float:
+        """The work of the site's largest array on one reading, over that of a usual one."""
+        return max([1.0, *(finder.work(1) / USUAL_WORK for finder in self._finders.values())])
 
     def calibrate(self, fits: Sequence[ApFit]) -> None:
         for n, (ap, fit) in enumerate(zip(self._site.aps, fits, strict=True)):
@@ -38,26 +57,60 @@ class Intake:
     def take(self, batches: Sequence[Batch], now_s: float) -> Transmissions | None:
         """Those that are complete or out of time, if any."""
         for batch in batches:
-            self.liveness.published(batch.ap, batch.received_s)
+            if batch.readings:
+                self.liveness.published(batch.ap, batch.received_s)
+            else:
+                self.liveness.beat(batch.ap, batch.received_s, batch.alive_for_s)
         self.find_directions(batches)
-        add = self.grouper.add
         for batch in batches:
-            self.readings += len(batch.readings)
-            for reading in batch.readings:
-                if reading.observations:
-                    add(reading.device, batch.ap, reading.observations, batch.received_s, reading.seq, reading.checksum)
-        self.liveness.expire(now_s)
-        groups = self.grouper.due(now_s)
-        return _transmissions_of(groups) if groups else None
+            self._add(batch)
+        self.grouper.close_due(now_s)
+        if not (closed := self.grouper.closed):
+            return None
+        groups = [closed.popleft() for _ in range(min(len(closed), SCANS_A_STEP))]
+        self.oldest_arrival_s = groups[0].arrived_s
+        return transmissions_of(groups, self.paces)
 
     def find_directions(self, batches: Sequence[Batch]) -> None:
         """Add the angles to each reading that has snapshots. One whose snapshots are unusable loses all it had."""
         alike: dict[tuple[DirectionFinder, int], list[Batch]] = defaultdict(list)
         for batch in batches:
             if batch.snapshots is not None:
-                alike[self._finders[batch.ap], batch.snapshots.shape[-1]].append(batch)
+                finder, length = self._finders[batch.ap], batch.snapshots.shape[-1]
+                if len(batch.readings) == 1 or self._is_affordable(batch, finder.work(length)):
+                    alike[finder, length].append(batch)
         for (finder, _), its_batches in alike.items():
             self._find_together(finder, its_batches)
+
+    def _is_affordable(self, batch: Batch, work: int) -> bool:
+        if len(batch.readings) <= (most := MAX_BATCH_WORK // work):
+            return True
+        cause = f"a batch has {len(batch.readings)} devices, and this AP's array allows {most}. Send smaller ones"
+        self._on_bad(batch.ap, BadMessageError("limit", cause))
+        for reading in batch.readings:
+            reading.observations = []
+        return False
+
+    def _add(self, batch: Batch) -> None:
+        ap, received_s, add = batch.ap, batch.received_s, self.grouper.add
+        pace = self.paces.of[ap]
+        self.readings += len(batch.readings)
+        pace.readings += len(batch.readings)
+        if batch.readings:
+            pace.has_seq = batch.readings[0].seq is not None
+        if batch.smoothing_s:
+            pace.smoothing_s, self.paces.any_smoothed = batch.smoothing_s, True
+        time_s = received_s if batch.t is None else pace.clock.moment(batch.t, received_s)
+        is_timed = batch.t is not None and pace.clock.is_usable
+        oldest_s = received_s - STALE_S if is_timed or received_s >= self.backlog_until_s else math.inf
+        time_s -= pace.hidden_lag_s
+        for reading in batch.readings:
+            reading.time_s = time_s - reading.earlier_s if is_timed else time_s
+            if reading.time_s < oldest_s:
+                self.stale += 1
+                reading.observations = []
+            elif reading.observations:
+                add(reading, ap, received_s, is_timed)
 
     def _find_together(self, finder: DirectionFinder, batches: list[Batch]) -> None:
         snapshots = np.concatenate([batch.snapshots for batch in batches])
@@ -69,18 +122,9 @@ class Intake:
             for reading in batch.readings:
                 direction = next(found)
                 if direction.usable:
-                    reading.observations += angles_of(direction, batch.ap, batch.received_s)
+                    reading.observations += angles_of(direction, batch.ap)
                     reading.checksum = direction.checksum
                 else:
                     reading.observations = []
                     cause = f"the iq of {reading.device} is all zero, or holds NaN or infinity"
                     self._on_bad(batch.ap, BadMessageError("snapshots", cause))
-
-
-def _transmissions_of(groups: list[Group[list[Observation]]]) -> Transmissions:
-    scans = [list(chain.from_iterable(group.readings.values())) for group in groups]
-    for group, scan in zip(groups, scans, strict=True):
-        if group.missing:
-            scan.extend(Observation.unknown(ap, group.opened_s) for ap in members(group.missing))
-    timings = Timing.array([Timing(group.opened_s, group.novelty, group.silence_counts) for group in groups])
-    return Transmissions([group.device for group in groups], timings, Scans.of(scans))

@@ -12,7 +12,7 @@ MAX_DEVICES = 25_000  # about 4 kB each
 
 class Grouping(Strict, frozen=True):
     window_s: Annotated[float, Meta(ge=0, le=60)] = 0.1
-    max_age_s: Annotated[float, Meta(gt=0, le=600)] = 3.0
+    max_age_s: Annotated[float, Meta(gt=0, le=600)] | None = None
 
 
 class Tracking(Strict, frozen=True):

@@ -11,20 +11,23 @@ from msgspec import Struct
 from fpstream.estimators.protocol import Estimator, estimator_for
 from fpstream.kinds import Kind
 from fpstream.model.fixes import Event, Fix
+from fpstream.model.numeric import Records
 from fpstream.model.observations import Batch, Transmissions
-from fpstream.pipeline.devices import Device, Devices
+from fpstream.pipeline.devices import CONFIRMED_AFTER, Device, Devices
 from fpstream.pipeline.findings import Finding, survey_findings
 from fpstream.pipeline.fixes import Source, add_latitudes, fixes_of, thinned
 from fpstream.pipeline.health import Health
 from fpstream.pipeline.intake import Intake, OnBad
-from fpstream.pipeline.liveness import LIVE_S, members
+from fpstream.pipeline.liveness import members
 from fpstream.pipeline.settings import Settings
-from fpstream.pipeline.zones import Zones
+from fpstream.pipeline.timing.skew import Skews
+from fpstream.pipeline.zones.crossing import Zones, leave
 from fpstream.radiomap.map import RadioMap
 from fpstream.tracking.tracker import SavedTrack, Tracker
 
 TICK_S = 1.0  # housekeeping runs in the first step of each whole second, so that it does not depend on the caller
-STUCK_MEMORY_S = 10.0  # an AP stays named for this long after its last repeat
+STUCK_MEMORY_S = 30.0  # an AP stays named for this long after its last repeat
+LATE_S = 0.1  # the least lag that is named
 
 
 class Prepared(NamedTuple):
@@ -38,10 +41,12 @@ class Prepared(NamedTuple):
 class Results(Struct, gc=False):
     """What one step gave, in the order that it happened."""
 
+    gone: list[Device]  # with or without a `lost` event
     lost: list[Event]
     fixes: list[Fix]
     crossings: list[Event]
     is_fixed: list[bool]  # for each transmission, before any thinning
+    changed: list[Device]  # those that have had their first fix, been confirmed or changed zones
 
 
 class Pipeline:
@@ -58,7 +63,8 @@ class Pipeline:
         self.health = Health(self.site)
         self._prepared: Prepared | None = None
         self._live_mask = self.intake.liveness.everyone  # as the estimator has it
-        self._started_s = math.inf
+        self._skews = Skews(self.intake.paces)
+        self._has_new_zones = False
         self._tick = math.nan
         self.configure(settings)
 
@@ -71,20 +77,18 @@ class Pipeline:
         """Those that fixes rest on."""
         return self._prepared.estimator.kinds if self._prepared else ()
 
-    def configure(self, settings: Settings) -> None:
-        """Take up settings for the same site. Tracks go on."""
-        before, self.settings = self.settings, settings
-        self._zones = Zones(settings.zones)
+    def configure(self, settings: Settings, zones: Zones | None = None) -> None:
+        """Take up settings for the same site. Tracks go on. Another `matching` waits for the next `prepare`."""
+        self.settings = settings
+        self._zones, self._has_new_zones = zones or Zones(settings.zones, self.site.bounds), True
         grouper = self.intake.grouper
         grouper.window_s = settings.grouping.window_s
         grouper.max_age_s = settings.grouping.max_age_s
         grouper.limit = self.devices.limit = settings.max_devices
-        if self.map and settings.matching != before.matching:
-            self.use(self.prepare(self.map), self.version)
 
     def prepare(self, radio_map: RadioMap) -> Prepared:
-        """The slow half of changing maps, which is safe on another thread."""
-        radio_map, matching = radio_map.for_aps(self._ap_ids), self.settings.matching
+        """The slow half of changing maps or methods, which is safe on another thread."""
+        radio_map, matching = radio_map.for_site(self.site), self.settings.matching
         return Prepared(radio_map, estimator_for(radio_map, matching), matching.method)
 
     def use(self, prepared: Prepared | None, version: int) -> None:
@@ -107,52 +111,81 @@ class Pipeline:
         Batches wait to be grouped, so they may give their fixes in a later step. Transmissions are grouped already,
         and come from a site whose APs are all taken to be live.
         """
-        transmissions: Transmissions | None
-        if isinstance(observed, Transmissions):
-            lost = self._keep_house(now_s, epoch_s) if observed.are_timed else []
-            transmissions = observed
-        else:
-            lost = self._keep_house(now_s, epoch_s)
-            transmissions = self._group(observed, now_s)
-        if not transmissions or not self._prepared:
-            count = len(transmissions.devices) if transmissions else 0
-            self.unfixed += count
-            return Results(lost, [], [], [False] * count)
+        if not isinstance(observed, Transmissions) or observed.are_timed:
+            self._keep_house(now_s)
+        transmissions = observed if isinstance(observed, Transmissions) else self._group(observed, now_s)
+        gone = self.devices.take_gone()
+        lost = [_loss_of(device, now_s, epoch_s) for device in gone if device.is_confirmed]
+        results = Results(gone, lost, [], [], [], [])
+        if self._has_new_zones:
+            self._leave_removed_zones(now_s + epoch_s, results)
+        if transmissions and self._prepared:
+            self._fix(self._prepared, transmissions, now_s, epoch_s, results)
+        elif transmissions:
+            results.is_fixed = [False] * len(transmissions.devices)
+            self.unfixed += len(transmissions.devices)
+        return results
 
-        times_s = transmissions.timings["time_s"].tolist()
-        devices = list(map(self.devices.seen, transmissions.devices, times_s))
-        located = self._locate(self._prepared, transmissions, devices, now_s, epoch_s)
-        is_fixed = [fix is not None for fix in located]
-        fixes, devices = list(filter(None, located)), list(compress(devices, is_fixed))
-        self.unfixed += len(located) - len(fixes)
-        for device in devices:
-            self.devices.count_fix(device)
-        crossings = self._zones.update(fixes, devices)
-        if self.settings.origin:
-            add_latitudes(fixes, self.settings.origin)
-        return Results(lost, thinned(fixes, devices, self.settings.thinning), crossings, is_fixed)
+    def listen_anew(self, now_s: float) -> None:
+        """Nothing could be heard until now, so no AP's or device's silence counts."""
+        self.devices.listen_anew(now_s)
+        self.intake.liveness.listen_anew(now_s)
 
     def findings(self, now_s: float) -> list[Finding]:
-        liveness, found = self.intake.liveness, []
-        if now_s - self._started_s >= LIVE_S:
-            found += [Finding(self._ap_ids[ap], "silent") for ap in members(liveness.everyone & ~self._live_mask)]
-        stuck = [ap for ap, at_s in self.intake.grouper.stuck.items() if now_s - at_s < STUCK_MEMORY_S]
-        found += [Finding(self._ap_ids[ap], "stuck") for ap in stuck]
+        intake, ap_ids = self.intake, self._ap_ids
+        found = [Finding(ap_ids[ap], "silent") for ap in intake.liveness.silent(now_s)]
+        stuck = [ap for ap, at_s in intake.grouper.stuck.items() if now_s - at_s < STUCK_MEMORY_S]
+        found += [Finding(ap_ids[ap], "stuck") for ap in stuck]
+        late_s = max(self.settings.grouping.window_s, LATE_S)
+        lags_s = {ap: intake.paces.of[ap].lag_s for ap in members(intake.liveness.mask)}
+        found += [Finding(ap_ids[ap], "late", round(lag_s, 2)) for ap, lag_s in lags_s.items() if lag_s > late_s]
         found += self.health.findings
-        return found + (survey_findings(self._ap_ids, self.map.header.fits) if self.map else [])
+        return found + (survey_findings(ap_ids, self.map.header.fits) if self.map else [])
 
-    def _keep_house(self, now_s: float, epoch_s: float) -> list[Event]:
+    def _keep_house(self, now_s: float) -> None:
         """Forget the devices that have gone, and judge the APs."""
         tick = now_s // TICK_S
         if self._tick - 1 <= tick <= self._tick:
-            return []
+            return
         self._tick = tick
-        self._started_s = min(self._started_s, now_s)
+        self.intake.liveness.check(now_s)
         self.intake.grouper.expire(now_s)
+        self.intake.paces.review(now_s)
+        self._skews.review()
         if self.health.check(now_s):
             self._tell_estimator()
-        gone = self.devices.expire(now_s - self.settings.tracking.lost_after_s)
-        return [Event(device.id, now_s + epoch_s, "lost", None) for device in gone]
+        self.devices.expire(now_s, self.settings.tracking.lost_after_s)
+
+    def _leave_removed_zones(self, t: float, results: Results) -> None:
+        self._has_new_zones = False
+        for device in self.devices:
+            if removed := [zone for zone in device.stays if zone not in self._zones.ids]:
+                results.crossings += [leave(device, zone, t) for zone in removed]
+                results.changed.append(device)
+
+    def _fix(
+        self, prepared: Prepared, transmissions: Transmissions, now_s: float, epoch_s: float, results: Results
+    ) -> None:
+        devices = list(map(self.devices.seen, transmissions.devices, transmissions.timings["time_s"].tolist()))
+        located, covs = self._locate(prepared, transmissions, devices, now_s, epoch_s)
+        results.is_fixed = [fix is not None for fix in located]
+        fixes, devices = list(filter(None, located)), list(compress(devices, results.is_fixed))
+        for device in devices:
+            device.fixes += 1
+            if device.fixes <= CONFIRMED_AFTER:
+                results.changed.append(device)
+                if device.fixes == CONFIRMED_AFTER:
+                    self.devices.confirm(device)
+        if crossings := self._zones.update(fixes, covs, devices):
+            results.crossings += crossings
+            crossed = {event.device for event in crossings}
+            for device in devices:
+                if device.id in crossed:  # a stay that was told of must be told to end
+                    self.devices.confirm(device)
+                    results.changed.append(device)
+        if self.settings.origin:
+            add_latitudes(fixes, self.settings.origin)
+        results.fixes = thinned(fixes, devices, self.settings.thinning)
 
     def _group(self, batches: Sequence[Batch], now_s: float) -> Transmissions | None:
         transmissions = self.intake.take(batches, now_s)
@@ -169,8 +202,11 @@ class Pipeline:
 
     def _locate(
         self, prepared: Prepared, transmissions: Transmissions, devices: list[Device], now_s: float, epoch_s: float
-    ) -> list[Fix | None]:
-        """Estimate near each track, and update the tracks. An untracked scan gets a track that is thrown away."""
+    ) -> tuple[list[Fix | None], Records]:
+        """Estimate near each track, and update the tracks. An untracked scan gets a track that is thrown away.
+
+        Returns a fix or none for each scan, and the covariance that zones go by for each fix.
+        """
         header = prepared.map.header
         if transmissions.are_timed and self.settings.tracking.enabled:
             tracks = [device.track for device in devices]
@@ -178,8 +214,18 @@ class Pipeline:
             tracks = [SavedTrack.new(device.id) for device in devices]
         tracker = Tracker(header, tracks, transmissions.timings)
         estimates = prepared.estimator.estimate(transmissions.scans, tracker.hints())
-        tracked = tracker.update(estimates)
+        tracked = tracker.update(estimates, self.site.bounds)
+        self.unfixed += tracked["found"].tolist().count(False)
         if transmissions.are_timed:
             self.health.observe(transmissions.scans, estimates, now_s)
+            self._skews.observe(transmissions.scans, estimates.residuals, tracked)
         source = Source(self._ap_names, header.grid.floors, self.version, prepared.method)
-        return fixes_of(transmissions, tracked, estimates.residuals["is_used"], source, epoch_s)
+        tracked["found"] &= transmissions.timings["is_told"]
+        fixes = fixes_of(transmissions, tracked, estimates.residuals["is_used"], source, epoch_s)
+        return fixes, tracked["zone_cov"].compress(tracked["found"])
+
+
+def _loss_of(device: Device, now_s: float, epoch_s: float) -> Event:
+    """Its stays ended when it was last seen."""
+    stays = {zone: round(max(device.seen_s + epoch_s - since, 0.0), 3) for zone, since in device.stays.items()}
+    return Event(device.id, now_s + epoch_s, "lost", None, round(device.seen_s - device.since_s, 3), stays)

@@ -30,6 +30,7 @@ class Quality(Struct, frozen=True):
     p95_m: float | None = None
     suspect_sessions: tuple[str, ...] = ()
     left_out: int = 0  # samples that are stored but not used
+    orphaned_aps: tuple[str, ...] = ()  # in the survey and not in the config
     next_places: tuple[tuple[float, float, int], ...] = ()  # x, y and floor of the most useful places to survey
 
 

@@ -10,6 +10,7 @@ from fpstream.kinds import Kind
 from fpstream.kinds.kind import ApFit
 from fpstream.model.errors import MapError
 from fpstream.model.numeric import Mask, Records
+from fpstream.model.site import EVERYWHERE, Site
 from fpstream.radiomap.cells import Cells
 from fpstream.radiomap.grid import Window
 from fpstream.radiomap.header import Header
@@ -34,6 +35,23 @@ class RadioMap:
                 layers=_reordered(cells.layers, header.ap_ids, ap_ids, axis=1),
             ),
         )
+
+    def for_site(self, site: Site) -> "RadioMap":
+        """For its APs, and within its bounds: either may have changed since the map was built."""
+        radio_map, grid = self.for_aps(site.ap_ids), self.header.grid
+        if not radio_map.knows.any():
+            raise MapError("none of the map's APs is in the config")
+        x_min, y_min, x_max, y_max = site.bounds or EVERYWHERE
+        x, y = np.moveaxis(grid.nodes(grid.whole), -1, 0)
+        slack_m = grid.cell_m / 2
+        is_outside = (x < x_min - slack_m) | (x > x_max + slack_m) | (y < y_min - slack_m) | (y > y_max + slack_m)
+        if not is_outside.any():
+            return radio_map
+        log_prior = np.where(is_outside, np.float32(-np.inf), self.cells.log_prior)
+        if not np.isfinite(log_prior).any():
+            raise MapError("the map lies outside the site's bounds")
+        cells = radio_map.cells._replace(log_prior=log_prior, support=self.cells.support * ~is_outside)
+        return RadioMap(radio_map.header, cells)
 
     def for_kinds(self, kinds: Sequence[str]) -> "RadioMap":
         """The same map, indexed by another list of kinds."""

@@ -23,7 +23,9 @@ class Message(Struct, gc=False, eq=False):
 
 
 class Inbox:
-    def __init__(self, ap_of: Callable[[str], str], on_shed: Callable[[Message], None]) -> None:
+    def __init__(self, ap_of: Callable[[str], str], on_shed: Callable[[Message], None], heaviness: float = 1.0) -> None:
+        """`heaviness` is how many times the usual work a message may be."""
+        self._take_cost = TAKE_COST / heaviness
         self._ap_of, self._on_shed = ap_of, on_shed
         self._messages: deque[Message] = deque()
         self._cost = 0
@@ -41,11 +43,11 @@ class Inbox:
         """One turn's worth, oldest first."""
         if self._messages and now_s - self._messages[0].received_s > MAX_WAIT_S:
             self._shed(now_s)
-        if self._cost <= TAKE_COST:
+        if self._cost <= self._take_cost:
             taken, self._cost = list(self._messages), 0
             self._messages.clear()
             return taken
-        taken, until = [], self._cost - TAKE_COST
+        taken, until = [], self._cost - self._take_cost
         while self._cost > until:
             taken.append(message := self._messages.popleft())
             self._cost -= message.cost
@@ -53,7 +55,7 @@ class Inbox:
 
     def _shed(self, now_s: float) -> None:
         """Keep half, or one turn's worth."""
-        budget, self._cost = max(self._cost // 2, TAKE_COST), 0
+        budget, self._cost = max(self._cost // 2, self._take_cost), 0
         kept = set()
         for message in self._by_claim(now_s):
             if self._cost >= budget:

@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from fpstream.config.schema import Config
 from fpstream.model.errors import ConfigError, FpstreamError
 from fpstream.service import systemd
+from fpstream.service.broker.child import EmbeddedBroker
 from fpstream.service.daemon import Daemon
 from fpstream.service.logs import Sparing, log
-from fpstream.service.mqtt.broker import EmbeddedBroker
 from fpstream.service.mqtt.login import Login
 from fpstream.service.warmup import warm_up
 from fpstream.storage.config_file import load_config
@@ -23,6 +23,7 @@ from fpstream.storage.database import sole_daemon
 from fpstream.storage.secrets import token_of
 
 READY_WAIT_S = 2.0  # a broker that is down must not hold up systemd's start job
+MUTE_S = 3  # an embedded broker that has not let the daemon in for this long is started anew
 SOFT = ("zones", "map", "matching", "tracking", "output")  # these change in place, and tracks go on
 
 
@@ -41,6 +42,7 @@ class Process:
         self._signals: asyncio.Queue[signal.Signals] = asyncio.Queue()
         self._broker = EmbeddedBroker()
         self._secrets = b""
+        self._config_error: str | None = None
         self.ready = asyncio.Event()
 
     def stop(self) -> None:
@@ -59,7 +61,7 @@ class Process:
                 except FpstreamError as error:
                     if not last_good:
                         raise
-                    log.error("config not reloaded; the old one stays", cause=str(error))
+                    self._refuse(error)
                     config, last_good = last_good, None
         finally:
             self._broker.stop()
@@ -81,6 +83,7 @@ class Process:
                 stack.enter_context(sole_daemon(Path(config.storage.dir)))
             self._secrets = _secrets_of(config)
             daemon = Daemon(config, self._worker)
+            daemon.config_error = self._config_error
             work = await daemon.open(stack)
             if config.http.listen:
                 from fpstream.service.web.server import listen  # noqa: PLC0415 - aiohttp takes 0.2 s and 15 MB
@@ -90,19 +93,21 @@ class Process:
                 self._broker.stop()
             else:
                 await self._ensure_broker(config)
-                work.append(lambda: self._mind_broker(config))
+                work.append(lambda: self._mind_broker(config, daemon))
             await asyncio.to_thread(warm_up, {ap.array for ap in config.aps if ap.array})
             gc.collect()
             gc.freeze()  # a full collection over the libraries' objects would stall fixes for 50 ms
             stack.callback(gc.unfreeze)
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(task()) for task in work]
+                hot_loop = group.create_task(daemon.positioning.run())
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(daemon.online.wait(), READY_WAIT_S)
+                    await asyncio.wait_for(daemon.reporter.online.wait(), READY_WAIT_S)
                 systemd.notify("READY=1")
                 self.ready.set()
                 log.info("ready", aps=len(config.aps), method=config.matching.method, map=daemon.pipeline.version)
                 following = await self._follow_signals(daemon)
+                hot_loop.cancel()
                 await daemon.farewell()
                 for task in tasks:
                     task.cancel()
@@ -112,27 +117,38 @@ class Process:
         while await self._signals.get() == signal.SIGHUP:
             systemd.reloading()
             try:
-                config = self._load()
-            except FpstreamError as error:
-                log.error("config not reloaded; the old one stays", cause=str(error))
+                config, self._config_error = await asyncio.to_thread(self._load), None
+            except Exception as error:  # whatever is in the file, the daemon goes on
+                self._refuse(error)
             else:
                 softened = replace(daemon.config, **{name: getattr(config, name) for name in SOFT})
                 if softened != config or _secrets_of(config) != self._secrets:
                     log.info("config reloaded; restarting with it")
                     return config
-                daemon.reconfigure(config)
+                await daemon.reconfigure(config)
                 log.info("config reloaded")
+            daemon.config_error = self._config_error
+            daemon.reporter.changed.set()
             systemd.notify("READY=1")
         systemd.notify("STOPPING=1")
         return None
 
+    def _refuse(self, error: Exception) -> None:
+        self._config_error = str(error)
+        log.error("config not reloaded; the old one stays", cause=self._config_error)
+
     async def _ensure_broker(self, config: Config) -> None:
         await asyncio.to_thread(self._broker.ensure, config.mqtt.embedded_port, config.limits.payload_bytes)
 
-    async def _mind_broker(self, config: Config) -> None:
-        sparing = Sparing()
+    async def _mind_broker(self, config: Config, daemon: Daemon) -> None:
+        sparing, mute_s = Sparing(), 0
         while True:
             await asyncio.sleep(1.0)
+            mute_s = mute_s + 1 if daemon.control.error else 0
+            if mute_s > MUTE_S:
+                sparing.warn("mute", "the embedded broker does not answer; starting it anew")
+                await asyncio.to_thread(self._broker.stop)
+                mute_s = 0
             try:
                 await self._ensure_broker(config)
             except FpstreamError as error:

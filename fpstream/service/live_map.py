@@ -8,6 +8,7 @@ from fpstream.model.observations import Survey
 from fpstream.pipeline.step import Pipeline, Prepared
 from fpstream.radiomap.file import decode_map
 from fpstream.service.logs import log
+from fpstream.storage.samples import RENAME
 
 
 async def serve(pipeline: Pipeline, version: int, data: bytes | None) -> None:
@@ -24,7 +25,18 @@ async def serve(pipeline: Pipeline, version: int, data: bytes | None) -> None:
     if prepared and data:
         header, quality = prepared.map.header, prepared.map.header.quality
         log.info("map live", version=version, samples=header.samples, held_out_error_m=quality.mean_m)
+        if quality.orphaned_aps:
+            log.warning("the survey has APs that the config lacks", aps=quality.orphaned_aps, fix=RENAME)
         if quality.suspect_sessions or quality.left_out:
             log.warning(
                 "survey looks wrong in part", sessions=quality.suspect_sessions, samples_left_out=quality.left_out
             )
+
+
+async def rematch(pipeline: Pipeline) -> None:
+    """The same map, with the method that the settings now name."""
+    while radio_map := pipeline.map:
+        prepared = await asyncio.to_thread(pipeline.prepare, radio_map)
+        if pipeline.map is radio_map:  # else a newer one has gone live meanwhile
+            pipeline.use(prepared, pipeline.version)
+            return

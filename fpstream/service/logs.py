@@ -25,7 +25,7 @@ def configure(level: str = "info") -> None:
         structlog.make_filtering_bound_logger(level),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )
-    for library in ("mqtt", "aiohttp", "iotcore"):  # what matters of theirs is logged where it is caught
+    for library in ("mqtt", "aiohttp"):  # what matters of theirs is logged where it is caught
         logging.getLogger(library).setLevel(logging.CRITICAL)
 
 

@@ -12,10 +12,14 @@ from fpstream.service.logs import Sparing
 from fpstream.service.mqtt.link import Link
 from fpstream.service.schedule import Alarm, Every
 from fpstream.service.watchdog import Watchdog
+from fpstream.wire import adapters
 from fpstream.wire.readings import ReadingDecoder, size_of
 
 DRAIN_S = 0.01  # reading the socket comes first, but for no longer than a turn takes
 PATIENCE_S = 0.25  # as long as a message may wait in the inbox
+PAUSE_S = 1.0  # a turn that comes this much too late finds readings that have waited for as long
+BACKLOG_S = 0.3  # after a pause or a stall, the broker sends all that it holds within this,
+MAX_BACKLOG_S = 2.0  # or for as long as more keeps coming
 BUSY = 2  # messages left over from the last turn, above which the event loop hardly gets to the other connections
 
 
@@ -26,26 +30,32 @@ class Positioning:
         self.on_results: list[Callable[[Results, float], None]] = []  # also called each tick, with or without any
         self.on_latency: Callable[[float], None] = lambda seconds: None
         self.links: list[Link] = []  # that of the readings first
-        self.inbox = Inbox(lambda topic: "".join(decode.names(topic)[:1]), self._count_shed)
+        self.inbox = Inbox(lambda topic: "".join(decode.names(topic)[:1]), self._count_shed, pipeline.intake.heaviness)
         self.shed = self.failures = 0
         self._alarm, self._ticks, self._watchdog = Alarm(), Every(TICK_S), Watchdog()
         self._has_unread = False  # the socket was not read to its end
+        self._held_until_s = -math.inf  # when the last pause or stall ended
         self._log = Sparing()
 
     def receive(self, topic: str, payload: bytes, retained: bool) -> None:
         """A retained reading is from some time past, and an empty payload only clears a topic."""
-        if payload and not retained:
+        if payload and (not retained or adapters.is_state(topic)):
             self.inbox.put(Message(time.monotonic(), topic, payload))
             self._alarm.ring()
 
     async def run(self) -> None:
-        grouper = self.pipeline.intake.grouper
+        intake, read_s = self.pipeline.intake, time.monotonic()
+        self.pipeline.listen_anew(read_s)
         while True:
+            due_s = read_s
             if self._is_behind:
                 await asyncio.sleep(0)
             else:
-                await self._alarm.sleep_until(min(grouper.deadline_s, self._ticks.next_s, self._watchdog.next_s))
-            is_tick = self._ticks.take_turn(time.monotonic())
+                due_s = max(min(intake.deadline_s, self._ticks.next_s, self._watchdog.next_s), read_s)
+                await self._alarm.sleep_until(due_s)
+            read_s = time.monotonic()
+            is_tick = self._ticks.take_turn(read_s)
+            self._note_gaps(read_s, was_paused=read_s - due_s > PAUSE_S)
             try:
                 self._read_sockets()
                 self._turn(time.monotonic(), is_tick=is_tick)
@@ -57,7 +67,22 @@ class Positioning:
 
     @property
     def _is_behind(self) -> bool:
-        return self._has_unread or len(self.inbox) > 0
+        return self._has_unread or len(self.inbox) > 0 or bool(self.pipeline.intake.grouper.closed)
+
+    def _note_gaps(self, now_s: float, *, was_paused: bool) -> None:
+        """Tell the pipeline of times in which it could not hear, and after which old readings come."""
+        intake, is_deaf = self.pipeline.intake, False
+        for link in self.links[:1]:
+            is_deaf = link.is_deaf
+            self._held_until_s = max(self._held_until_s, now_s if link.is_stalled else link.stalled_until_s)
+        if was_paused:
+            self._held_until_s = now_s
+        if was_paused or is_deaf:
+            self.pipeline.listen_anew(now_s)
+        ended_s = self._held_until_s
+        if now_s < ended_s + MAX_BACKLOG_S:
+            goes_on = self._has_unread and now_s < intake.backlog_until_s
+            intake.backlog_until_s = max(intake.backlog_until_s, (now_s if goes_on else ended_s) + BACKLOG_S)
 
     def _read_sockets(self) -> None:
         """That of the readings comes last, so that they are as fresh as can be."""
@@ -67,20 +92,21 @@ class Positioning:
 
     def _turn(self, now_s: float, *, is_tick: bool) -> None:
         epoch_s = time.time() - time.monotonic()
-        messages = self.inbox.take(now_s)
+        intake = self.pipeline.intake
+        messages = [] if intake.grouper.closed else self.inbox.take(now_s)
         decoded = [self._decode(message.topic, message.payload, message.received_s) for message in messages]
         batches = list(filter(None, decoded))
         # The rest of a burst may be waiting behind what was read, and its groups must not time out for our slowness.
         held_back_s = PATIENCE_S if self._is_behind else 0.0
         results = self.pipeline.step(batches, now_s - held_back_s, epoch_s)
-        if results.fixes or results.lost or results.crossings or is_tick:
+        if results.fixes or results.gone or results.crossings or is_tick:
             for consumer in self.on_results:
                 consumer(results, now_s)
         for observer in self.on_batches if batches else ():
             observer(batches)
         if results.fixes:
-            self.on_latency(time.monotonic() + epoch_s - results.fixes[0].t)
-        if results.fixes or (messages and self.pipeline.intake.grouper.deadline_s == math.inf):
+            self.on_latency(time.monotonic() - intake.oldest_arrival_s)
+        if results.fixes or (messages and intake.deadline_s == math.inf):
             self._watchdog.note_success()  # readings have gone all the way through
 
     def _count_shed(self, message: Message) -> None:

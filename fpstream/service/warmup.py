@@ -7,12 +7,15 @@ import sys
 import numpy as np
 
 from fpstream.direction.finder import finder_for
+from fpstream.estimators.outside import Surroundings, weigh_outside
 from fpstream.estimators.posterior import Posterior
 from fpstream.estimators.protocol import Estimate, Estimates, Residual, no_hints
 from fpstream.mapping.assemble import assemble
-from fpstream.model.compiling import is_cached
+from fpstream.model.compiling import cache_folder, is_cached
 from fpstream.model.observations import Scans, Survey, Timing
 from fpstream.model.site import AccessPoint, Array, Site
+from fpstream.pipeline.timing.pace import Paces
+from fpstream.pipeline.timing.skew import Skews
 from fpstream.radiomap.map import RadioMap
 from fpstream.service import children
 from fpstream.service.logs import log
@@ -25,7 +28,9 @@ WITH_MUSIC = "music"
 def warm_up(arrays: set[Array]) -> None:
     """On a first start, a second process compiles the tracker and MUSIC meanwhile, which halves the wait."""
     with contextlib.ExitStack() as stack:
-        if not is_cached(update_tracks):
+        if not cache_folder(update_tracks):
+            log.warning("compiling on each start, since no cache can be written. Set NUMBA_CACHE_DIR")
+        elif not is_cached(update_tracks):
             log.info("compiling the hot loops, as only the first start does")
             command = children.command(__name__, *([WITH_MUSIC] if arrays else []))
             helper = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE))
@@ -42,8 +47,10 @@ def _small_map() -> RadioMap:
 
 def _warm_the_rest(radio_map: RadioMap, arrays: set[Array]) -> None:
     tracker = Tracker(radio_map.header, [], Timing.zeros(0))
-    tracker.hints()
-    tracker.update(Estimates(Estimate.zeros(0), np.zeros((0, 1)), Residual.zeros(0)))
+    scans, estimates = Scans.of([]), Estimates(Estimate.zeros(0), np.zeros((0, 1)), Residual.zeros(0))
+    tracked = tracker.update(estimates)
+    weigh_outside(Surroundings.of(radio_map), scans.start, scans.observations, tracker.hints(), estimates)
+    Skews(Paces(1)).observe(scans, estimates.residuals, tracked)
     for array in arrays:
         finder_for(array)(np.empty((0, array.size, 1), np.complex64))
 

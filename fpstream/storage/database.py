@@ -1,19 +1,21 @@
-"""The state folder and its SQLite database: opening, checking, locking and backing up."""
+"""The state folder and its SQLite database: opening, checking and locking."""
 
 import fcntl
 import os
 import sqlite3
+import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Self
 
 from fpstream.model.errors import StoreError
-from fpstream.storage.private import create_private, write_durably
+from fpstream.storage.private import create_private
 
 FILE = "survey.sqlite3"
 APPLICATION_ID = 0x66707374  # "fpst"
-BUSY_S = 10.0
+UNFINISHED = "backup.partial"  # within a folder that is being filled
+BUSY_S, BUSY_POLL_S = 10.0, 0.005
 # Step n takes a database from schema version n to n + 1. Add steps; never change one.
 MIGRATIONS = (
     (
@@ -37,6 +39,8 @@ class Database:
     def __init__(self, folder: Path, *, create: bool = True, verify: bool = True) -> None:
         self.folder, self.path = folder, folder / FILE
         with self.faults():
+            if (folder / UNFINISHED).exists():
+                raise StoreError(f"{folder} is a backup that was never finished. Remove it, and make another.")
             if self.path.exists() and self.path.stat().st_size:
                 self._check(verify=verify)
             elif any(folder.glob("maps/*.npz")):
@@ -50,8 +54,9 @@ class Database:
             self.sql = sqlite3.connect(self.path, timeout=BUSY_S, isolation_level=None, check_same_thread=False)
             self.sql.executescript(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;"
-                " PRAGMA cache_size = -16000"
+                " PRAGMA cache_size = -16000; SELECT count(*) FROM sqlite_schema"
             )
+            self._files = self._identities()
             if _version(self.sql) < len(MIGRATIONS):
                 with self.transaction():
                     for step in MIGRATIONS[_version(self.sql) :]:
@@ -76,7 +81,7 @@ class Database:
     @contextmanager
     def transaction(self, *, write: bool = True) -> Iterator[sqlite3.Connection]:
         """All or nothing, and on disk when the block ends."""
-        with self.faults():
+        with self.faults(), self._in_place(), _sole_writer(self.folder) if write else nullcontext():
             self.sql.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             try:
                 yield self.sql
@@ -84,19 +89,25 @@ class Database:
             finally:
                 self.sql.rollback()
 
-    def back_up(self, target: Path) -> None:
-        """Copy the database and the maps into a new folder, which can serve as a state folder."""
-        if target.exists() and (not target.is_dir() or any(target.iterdir())):
-            raise StoreError(f"{target} exists already. Name a new or empty folder.")
-        with self.faults():
-            (target / "maps").parent.mkdir(0o700, parents=True, exist_ok=True)
-            (target / "maps").mkdir(0o700)
-            create_private(target / FILE).close()
-            with closing(sqlite3.connect(target / FILE)) as copy:
-                self.sql.backup(copy)
-            for file in self.folder.glob("maps/*.npz"):
-                with suppress(FileNotFoundError):  # pruned meanwhile
-                    write_durably(target / "maps" / file.name, file.read_bytes())
+    @contextmanager
+    def _in_place(self) -> Iterator[None]:
+        """SQLite goes on writing to a file that has been deleted, and reports success."""
+        self._check_in_place()
+        yield
+        self._check_in_place()
+
+    def _check_in_place(self) -> None:
+        if self._identities() != self._files:
+            raise StoreError(f"{self.path} was removed or replaced while in use. Restart the daemon.")
+
+    def _identities(self) -> list[tuple[int, int]]:
+        """Of the database and its log. No other file can get them while these are open."""
+        found = []
+        for path in (self.path, self.path.with_name(f"{FILE}-wal")):
+            with suppress(FileNotFoundError, NotADirectoryError):
+                status = path.stat()
+                found.append((status.st_dev, status.st_ino))
+        return found
 
     def _check(self, *, verify: bool) -> None:
         """Read-only, so that a database that is refused stays as it was."""
@@ -112,6 +123,27 @@ class Database:
 
     def _damaged(self, cause: str) -> StoreError:
         return StoreError(f"{self.path} is damaged ({cause}). Restore it from a backup. The file is untouched.")
+
+
+@contextmanager
+def _sole_writer(folder: Path) -> Iterator[None]:
+    """Before 3.51.3, SQLite can lose pages if one connection commits while another checkpoints the write-ahead log.
+
+    Checkpoints run within a commit, but after SQLite has let go of its own write lock. This one covers both.
+    """
+    lock, until_s = os.open(folder, os.O_RDONLY), time.monotonic() + BUSY_S
+    try:
+        while True:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() > until_s:
+                    raise StoreError(f"{folder}: another process is writing to the survey. Try again.") from None
+                time.sleep(BUSY_POLL_S)
+        yield
+    finally:
+        os.close(lock)
 
 
 def _version(sql: sqlite3.Connection) -> int:

@@ -14,6 +14,8 @@ from fpstream.storage.database import Database
 from fpstream.wire.raw import RawReading, snapshots_of
 from fpstream.wire.survey import DEFAULT_SESSION, Mark, Sample
 
+RENAME = "If one was renamed, run: fpstream survey rename-ap OLD NEW"
+
 _encode = msgspec.msgpack.Encoder(order="deterministic").encode
 _decode = msgspec.msgpack.Decoder(dict[str, RawReading]).decode
 
@@ -88,6 +90,27 @@ def remove_session(database: Database, session: str) -> int:
     return removed
 
 
+def rename_ap(database: Database, old: str, new: str) -> int:
+    """In all samples, or none. Returns how many had it."""
+    with database.transaction() as sql:
+        query = "SELECT number FROM samples WHERE instr(readings, ?)"
+        renamed = 0
+        for (number,) in sql.execute(query, (old.encode(),)).fetchall():
+            sample_id, blob = sql.execute("SELECT id, readings FROM samples WHERE number = ?", (number,)).fetchone()
+            if old not in (readings := _decode(blob)):
+                continue
+            if new in readings:
+                raise StoreError(
+                    f"sample {sample_id!r} has both {old} and {new}, so they are two APs. Nothing was renamed."
+                )
+            readings[new] = readings.pop(old)
+            sql.execute("UPDATE samples SET readings = ? WHERE number = ?", (_encode(readings), number))
+            renamed += 1
+        if renamed:  # it counts as a removal, since the last map is no measure for the next
+            sql.execute("UPDATE survey SET revision = revision + 1, removals = removals + 1")
+    return renamed
+
+
 def sessions(database: Database) -> list[SessionSummary]:
     query = (
         "SELECT session, sum(n), count(*), group_concat(DISTINCT floor) FROM"
@@ -136,12 +159,12 @@ def load(database: Database, ap_ids: list[str], session: str | None = None) -> L
 
 
 def _unpack(blob: bytes, index: dict[str, int]) -> tuple[list[Observation], dict[int, Complex]]:
-    """A sample's observations, whose time is not stored, and its snapshots by AP."""
+    """A sample's observations and its snapshots by AP."""
     scan, snapshots = [], {}
     for name, raw in _decode(blob).items():
         ap = index.setdefault(name, len(index))
         # Snapshots that no longer fit the AP's array give no angle, but still show that it heard the device.
-        scan += raw.observations(ap, time_s=0.0) or [Observation.unknown(ap, time_s=0.0)]
+        scan += raw.observations(ap) or [Observation.unknown(ap)]
         if raw.iq is not None:
             (snapshots[ap],) = snapshots_of(raw.iq, raw.shape, raw.format)
     return scan, snapshots

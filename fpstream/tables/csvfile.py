@@ -21,7 +21,8 @@ MAX_TITLE_ROWS = 50
 DELIMITERS = ",;\t"
 SNIFFED = 2000  # characters of the header; the time that the sniffer takes grows faster than its sample
 NO_VALUE = frozenset(["", "nan", "na", "n/a", "#n/a", "null", "none"])
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+_CELL_START, _FORMULA_START = r"(\A|[;,|\t ](?! ))", r"""(?= *"*[-=+@\t\r'])"""
+_FORMULA, _DEFUSED = re.compile(_CELL_START + _FORMULA_START), re.compile(f"{_CELL_START}'{_FORMULA_START}")
 
 
 def fold(name: str) -> str:
@@ -33,13 +34,13 @@ def some(names: Sequence[str]) -> str:
 
 
 def as_text(text: str) -> str:
-    """So that a spreadsheet shows it and does not run it."""
-    return f"'{text}" if text.lstrip(" ").startswith(FORMULA_STARTS) else text
+    """So that a spreadsheet shows it and does not run it, whichever separator it splits the line at."""
+    return _FORMULA.sub(r"\1'", text)
 
 
 def from_text(cell: str) -> str:
     cell = unicodedata.normalize("NFC", cell.strip())
-    return cell[1:] if cell and as_text(cell[1:]) == cell else cell
+    return _DEFUSED.sub(r"\1", cell) if "'" in cell else cell
 
 
 def _delimiter_of(header: str) -> str:

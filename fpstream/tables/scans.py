@@ -94,8 +94,6 @@ def read_table(path: Path, layout: Layout = Layout(), *, positions: bool = True)
     t_column = file.column(layout.t_column)
     t = None if t_column is None else file.number_column(t_column, rows, texts(t_column), MAX_TIME)
     scans = scans.take(np.flatnonzero(is_real))
-    if t is not None:
-        scans.observations["time_s"] = t[scans.owner]
     survey = Survey(labels("id"), labels("session"), xy, floor, scans)
     table = Table(path, rows, columns.ap_ids, survey, floor_column is not None, t, labels(layout.device_column))
     file.warn_of_unused(columns.kind)

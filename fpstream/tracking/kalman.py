@@ -5,10 +5,10 @@ from typing import Annotated, NamedTuple
 
 from fpstream.model.compiling import jitable
 from fpstream.model.matrix import Symmetric, Vector, apply, determinant, dot, inverse, plus
+from fpstream.model.motion import COURSE_S
 from fpstream.model.numeric import Real, Record
 
 X, Y, VX, VY = range(STATES := 4)
-COURSE_S = 5.0  # τ, how long a velocity lasts: about one leg of a walk indoors
 
 
 class Gaussian(Record, gc=False):
@@ -38,6 +38,18 @@ def position_of(belief: Gaussian) -> Vector:
 @jitable
 def position_cov_of(belief: Gaussian) -> Symmetric:
     return Symmetric(belief.cov[X, X], belief.cov[X, Y], belief.cov[Y, Y])
+
+
+@jitable
+def velocity_of(belief: Gaussian) -> Vector:
+    return Vector(belief.mean[VX], belief.mean[VY])
+
+
+@jitable
+def velocity_variance_of(belief: Gaussian) -> float:
+    """Along one axis."""
+    variance: float = (belief.cov[VX, VX] + belief.cov[VY, VY]) / 2
+    return variance
 
 
 @jitable

@@ -1,13 +1,15 @@
 """One device's track: when it starts anew, which fixes it believes, and what it reports.
 
-It is the filter of `imm`, fed each fix's position z and covariance C. Three things are not in the textbook:
+It is the filter of `imm`, fed the position z and covariance C of what is new in each fix. These are not in the
+textbook:
 
-    R    = TYPICAL · (1 − steady · lasts) · C / novelty         for each model, since a repeated error is no news
+    R    = TYPICAL · (1 − steady · lasts) · C                   for each model, since a repeated error is no news
     gate : a fix is rejected if yᵀ S⁻¹ y ≥ GATE under every model
-    cov  = P + TYPICAL · steady · lasting · kept · C̄ + lag² I   and, while a rejected fix may be a jump,
+    cov  = P + TYPICAL · steady · lasting · kept · C̄            but no less than `scatter` leaves unexplained,
+           + what the readings trail the device by              and, while a rejected fix may be a jump,
            + JUMP_CHANCE · ((z − x)(z − x)ᵀ + JUMP_SPREAD · C)
 
-`steady` and `lag` are the map's. `lasts`, its mean `lasting`, `kept` and C̄ come from `steady_error`.
+`steady` is the map's. `lasts`, its mean `lasting`, `kept` and C̄ come from `steady_error`.
 """
 
 import math
@@ -17,11 +19,27 @@ from fpstream.estimators.ellipse import r95_m
 from fpstream.estimators.protocol import Estimate, Hint
 from fpstream.estimators.summary import likeliest
 from fpstream.model.compiling import compiled, jitable
-from fpstream.model.matrix import Symmetric, Vector, isotropic, outer, plus, store, times, trace
+from fpstream.model.matrix import (
+    Symmetric,
+    Vector,
+    apply,
+    at_least,
+    dot,
+    inverse,
+    isotropic,
+    outer,
+    plus,
+    store,
+    times,
+    trace,
+)
 from fpstream.model.numeric import Index, Real, Record, Records
-from fpstream.model.observations import Timing
-from fpstream.tracking import imm, kalman, steady_error
+from fpstream.model.observations import MOSTLY_NEW, Timing
+from fpstream.model.site import Bounds
+from fpstream.tracking import beyond, imm, kalman, scatter, steady_error
+from fpstream.tracking.beyond import Beyond
 from fpstream.tracking.imm import Mixture
+from fpstream.tracking.scatter import Scatter
 from fpstream.tracking.steady_error import SteadyError
 
 # Counts of fixes go by novelty: a fix that shares most of its readings with the last one counts for little.
@@ -30,10 +48,14 @@ GATE = 16.0  # the squared Mahalanobis distance past which a fix is an outlier o
 JUMP_AFTER = 1.5  # one rejected fix is an outlier; more in a row are a jump
 SETTLED_AFTER = 2.0  # a track of fewer fixes may itself be the outlier
 COAST_S = 1.5  # after a longer silence, a surprising fix is a jump at once
-MAX_GAP_S = 6.0  # after a longer one still, the velocity is forgotten and the track starts anew
 KNOWS_BETTER = 0.1  # a track with less than this share of an ambiguous fix's variance outlasts it
 JUMP_CHANCE = 0.25  # that a rejected fix was right, which the reported covariance allows for
 JUMP_SPREAD = 8.0  # times that fix's covariance, so that the ellipse holds the device if it was
+
+LEAST_OF_WHOLE = 0.1  # of a fix's novelty, that its whole estimate counts for: one bearing alone gives no position
+SWERVE = 0.1  # of a device's squared speed: how much of a doubt in time may lie across its course
+TRAILS = 0.5  # of the time that readings are averaged over
+MOVING_M_S = 0.5  # a device surely moves at this speed, if that also passes its standard deviation
 
 FLOOR_S = 60.0  # how long a floor lasts
 LEAST_FLOOR_CHANGE = 1e-4  # so that no floor's chance dies out
@@ -46,6 +68,7 @@ OFFSET_MEMORY_FIXES = 50.0  # it changes as the device is carried otherwise
 HINT_AFTER = 3.0  # fixes, before a track may narrow the search
 HINT_SPREADS = 4.0  # the box's reach in standard deviations of the track and a fix together,
 HINT_SPEED_M_S = 2 * imm.SPEEDS_M_S[-1]  # and in the way that the fastest device could have made
+ROUNDING_S = 1e-4
 FREE_EVERY = 8  # fixes, one of which searches everywhere, so that a track cannot hold on to a look-alike place
 
 
@@ -60,6 +83,8 @@ class Track(Record, gc=False):
     offset_db: float
     motion: Mixture
     steady: SteadyError
+    scatter: Scatter
+    beyond: Beyond
 
 
 class Tracked(Record, gc=False):
@@ -72,10 +97,12 @@ class Tracked(Record, gc=False):
     vy: float
     floor_index: int
     cov: Symmetric
+    zone_cov: Symmetric  # without the allowance for being outside, unless it may well be
     r95_m: float
     raw_x_m: float
     raw_y_m: float
     crlb_m: float
+    news: float  # from 0 to 1: how far the device has come since its last fix, if it is surely moving
 
 
 class Tracks(NamedTuple):
@@ -87,10 +114,12 @@ class Tracks(NamedTuple):
 
 
 class FixErrors(NamedTuple):
-    """From the map's Trust."""
+    """From the map's Trust, and the site."""
 
     steady_share: float
     lag_m: float
+    cov_scale: float
+    bounds: Bounds
 
 
 @jitable
@@ -117,50 +146,65 @@ def _restart(track: Track, fix: Estimate) -> Symmetric:
     imm.start(track.motion, Vector(fix.x_m, fix.y_m), fix.cov)
     imm.blend(track.motion)
     steady_error.take_in(track.steady, fix.cov, 1.0, 1.0)
+    scatter.start(track.scatter, fix.cov)
     track.rejected = 0.0
     return kalman.position_cov_of(track.motion.blend)
 
 
 @jitable
-def _follow(track: Track, fix: Estimate, dt_s: float, novelty: float, steady_share: float) -> Symmetric:
+def _new_part(fix: Estimate, novelty: float, cov_scale: float) -> tuple[Vector, Symmetric]:
+    """What a fix adds to the earlier ones that it shares readings with, as a position and its covariance."""
+    if novelty > MOSTLY_NEW:
+        return Vector(fix.x_m, fix.y_m), times(1.0, fix.cov)
+    news = fix.news
+    of_whole = novelty * (max(1 - fix.sharp_share, LEAST_OF_WHOLE) if trace(news.information) > 0 else 1.0)
+    cov = inverse(plus(times(of_whole, inverse(fix.cov)), times(1 / cov_scale, news.information)))
+    shift = apply(cov, Vector(news.pull_x / cov_scale, news.pull_y / cov_scale))
+    return Vector(fix.x_m + shift.x, fix.y_m + shift.y), cov
+
+
+@jitable
+def _follow(track: Track, fix: Estimate, dt_s: float, novelty: float, errors: FixErrors) -> Symmetric:
     """Move the track on, and take in the fix unless every model rejects it. Returns the covariance to report."""
-    motion, position = track.motion, Vector(fix.x_m, fix.y_m)
+    motion, steady_share = track.motion, errors.steady_share
+    position, noise = _new_part(fix, novelty, errors.cov_scale)
     imm.predict(motion, dt_s)
     lasts = steady_error.lasting_shares(dt_s)
     lasting = 0.0
     for m in range(imm.MODELS):
         lasting += motion.weights[m] * lasts[m]
     # Each model's R is the part of the fix's covariance that is new to it.
-    scale = TYPICAL / novelty
     noise_shares = (
-        scale * (1 - steady_share * lasts[0]),
-        scale * (1 - steady_share * lasts[1]),
-        scale * (1 - steady_share * lasts[2]),
+        TYPICAL * (1 - steady_share * lasts[0]),
+        TYPICAL * (1 - steady_share * lasts[1]),
+        TYPICAL * (1 - steady_share * lasts[2]),
     )
-    if imm.nearest_squared(motion, position, fix.cov, noise_shares) < GATE:
-        gain = imm.correct(motion, position, fix.cov, noise_shares)
+    if imm.nearest_squared(motion, position, noise, noise_shares) < GATE:
+        gain = imm.correct(motion, position, noise, noise_shares)
         steady_error.take_in(track.steady, fix.cov, gain, lasting)
         track.rejected = 0.0
     else:
         track.rejected += novelty
     imm.blend(motion)
+    believed = kalman.position_of(motion.blend)
+    miss = Vector(fix.x_m - believed.x, fix.y_m - believed.y)
+    scatter.take_in(track.scatter, fix, miss, novelty, lasting)
 
     steady = times(TYPICAL * steady_share * lasting * track.steady.kept, track.steady.usual)
-    cov = plus(kalman.position_cov_of(motion.blend), steady)
+    cov = at_least(plus(kalman.position_cov_of(motion.blend), steady), scatter.unexplained(track.scatter))
     if track.rejected:
-        believed = kalman.position_of(motion.blend)
-        if_jumped = plus(outer(Vector(fix.x_m - believed.x, fix.y_m - believed.y)), times(JUMP_SPREAD, fix.cov))
+        if_jumped = plus(outer(miss), times(JUMP_SPREAD, fix.cov))
         cov = plus(cov, times(JUMP_CHANCE, if_jumped))
     return cov
 
 
 @jitable
 def _update(
-    track: Track, floor_belief: Real, fix: Estimate, floor_chance: Real, timing: Timing, steady_share: float
+    track: Track, floor_belief: Real, fix: Estimate, floor_chance: Real, timing: Timing, errors: FixErrors
 ) -> Symmetric:
     """Returns the covariance to report."""
     dt_s = max(timing.time_s - track.time_s, 0.0)
-    is_new = track.fixes == 0 or dt_s > MAX_GAP_S
+    is_new = track.fixes == 0
     _follow_floor(track, floor_belief, floor_chance, dt_s, is_new)
 
     # Averaging over look-alike places would end between them.
@@ -168,7 +212,7 @@ def _update(
     restarts = is_new or (fix.is_ambiguous and not knows_better)
     cov = isotropic(0.0)
     if not restarts:
-        cov = _follow(track, fix, dt_s, timing.novelty, steady_share)
+        cov = _follow(track, fix, dt_s, timing.novelty, errors)
         may_be_outlier = track.rejected <= JUMP_AFTER and dt_s <= COAST_S and track.fixes >= SETTLED_AFTER
         restarts = track.rejected > 0 and not may_be_outlier
     if restarts:
@@ -178,22 +222,44 @@ def _update(
     track.fixes += timing.novelty
     learning_rate = timing.novelty / min(track.fixes + OFFSET_PRIOR_FIXES, OFFSET_MEMORY_FIXES)
     track.offset_db += learning_rate * (fix.offset_db - track.offset_db)
+    beyond.take_in(track.beyond, fix, timing.novelty)
     return cov
 
 
 @jitable
-def _report(track: Track, fix: Estimate, cov: Symmetric, out: Tracked) -> None:
+def _trailing(track: Track, timing: Timing, errors: FixErrors) -> Symmetric:
+    """What no filter removes: the way that the device makes while its readings trail it, or their time is in doubt."""
+    velocity = kalman.velocity_of(track.motion.blend)
+    sideways = kalman.velocity_variance_of(track.motion.blend) + SWERVE * dot(velocity, velocity)
+    unknown = isotropic(errors.lag_m**2 + timing.doubt_s**2 * sideways)
+    return plus(unknown, times(timing.doubt_s**2 + (TRAILS * timing.smoothing_s) ** 2, outer(velocity)))
+
+
+@jitable
+def _news(track: Track, timing: Timing) -> float:
+    velocity, dt_s = kalman.velocity_of(track.motion.blend), timing.time_s - track.time_s
+    speed_m_s = math.hypot(velocity.x, velocity.y)
+    is_moving = speed_m_s**2 > max(MOVING_M_S**2, kalman.velocity_variance_of(track.motion.blend))
+    if not is_moving or track.rejected or not 0 < dt_s < COAST_S or timing.smoothing_s:
+        return 0.0
+    return min(speed_m_s * dt_s / steady_error.STEADY_M, timing.novelty)
+
+
+@jitable
+def _report(track: Track, fix: Estimate, cov: Symmetric, bounds: Bounds, out: Tracked) -> None:
     mean = track.motion.blend.mean
+    x_min, y_min, x_max, y_max = bounds  # a track may overshoot them, and so may the outermost cells
     out.found = True
-    out.x_m = mean[kalman.X]
-    out.y_m = mean[kalman.Y]
+    out.x_m = min(max(mean[kalman.X], x_min), x_max)
+    out.y_m = min(max(mean[kalman.Y], y_min), y_max)
     out.vx = mean[kalman.VX]
     out.vy = mean[kalman.VY]
     out.floor_index = track.floor_index
-    store(out.cov, cov)
-    out.r95_m = r95_m(cov)
-    out.raw_x_m = fix.x_m
-    out.raw_y_m = fix.y_m
+    store(out.cov, plus(cov, beyond.allowance(track.beyond)))
+    out.r95_m = r95_m(out.cov)
+    store(out.zone_cov, cov if track.beyond.log_inside > beyond.PROBABLY_INSIDE else times(1.0, out.cov))
+    out.raw_x_m = min(max(fix.x_m, x_min), x_max)
+    out.raw_y_m = min(max(fix.y_m, y_min), y_max)
     out.crlb_m = fix.crlb_m
 
 
@@ -207,8 +273,18 @@ def update_tracks(
         if fix.found:
             device = tracks.of_scan[n]
             track: Track = tracks.tracks[device]
-            cov = _update(track, tracks.floor_beliefs[device], fix, floor_chances[n], timings[n], errors.steady_share)
-            _report(track, fix, plus(cov, isotropic(errors.lag_m**2)), out[n])  # no filter removes a lag
+            out[n].news = _news(track, timings[n])
+            cov = _update(track, tracks.floor_beliefs[device], fix, floor_chances[n], timings[n], errors)
+            _report(track, fix, plus(cov, _trailing(track, timings[n], errors)), errors.bounds, out[n])
+
+
+@jitable
+def _hint_velocity(track: Track, dt_s: float, hint: Hint) -> None:
+    velocity = kalman.velocity_of(track.motion.blend)
+    hint.new_within_s = dt_s - ROUNDING_S
+    hint.vx = velocity.x
+    hint.vy = velocity.y
+    hint.velocity_variance = kalman.velocity_variance_of(track.motion.blend)
 
 
 @compiled
@@ -218,12 +294,15 @@ def write_hints(tracks: Tracks, timings: Records, margin_m: float, hints: Record
         track: Track = tracks.tracks[tracks.of_scan[n]]
         hint: Hint = hints[n]
         hint.offset_db = track.offset_db
+        hint.indoor_offset_db = track.beyond.indoor_offset_db
         hint.silence_counts = timings[n].silence_counts
         dt_s = timings[n].time_s - track.time_s
+        if track.fixes:
+            _hint_velocity(track, dt_s, hint)
         is_sure = track.fixes >= HINT_AFTER and dt_s < COAST_S and track.rejected == 0
         if is_sure and (int(track.fixes) + track.phase) % FREE_EVERY:
             centre = kalman.position_of(track.motion.blend)
-            cov = plus(kalman.position_cov_of(track.motion.blend), track.steady.usual)
+            cov = plus(kalman.position_cov_of(track.motion.blend), track.scatter.typical)
             reach_x = margin_m + HINT_SPEED_M_S * dt_s + HINT_SPREADS * math.sqrt(cov.xx)
             reach_y = margin_m + HINT_SPEED_M_S * dt_s + HINT_SPREADS * math.sqrt(cov.yy)
             hint.x_min, hint.x_max = centre.x - reach_x, centre.x + reach_x

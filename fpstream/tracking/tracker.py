@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from fpstream.estimators.protocol import Estimates, no_hints
 from fpstream.model.numeric import Records, dtype_of
+from fpstream.model.site import EVERYWHERE, Bounds
 from fpstream.radiomap.header import Header
 from fpstream.tracking.track import FREE_EVERY, FixErrors, Track, Tracked, Tracks, update_tracks, write_hints
 
@@ -57,10 +58,16 @@ class Tracker:
         write_hints(self._tracks, self._timings, float(self._header.spacing_m), hints)
         return hints
 
-    def update(self, estimates: Estimates) -> Records:
+    def update(self, estimates: Estimates, bounds: Bounds | None = None) -> Records:
         """A Tracked for each scan. The saved tracks move on."""
         trust, tracked = self._header.trust, Tracked.zeros(len(self._timings))
-        errors = FixErrors(float(trust.steady_share), float(trust.lag_m))
+        x_min, y_min, x_max, y_max = bounds or EVERYWHERE
+        errors = FixErrors(
+            float(trust.steady_share),
+            float(trust.lag_m),
+            float(trust.cov_scale),
+            (float(x_min), float(y_min), float(x_max), float(y_max)),
+        )
         update_tracks(self._tracks, self._timings, estimates.rows, estimates.floor_chance, errors, tracked)
         tracks, beliefs = self._tracks.tracks.tobytes(), self._tracks.floor_beliefs.tobytes()
         belief_bytes = len(self._header.grid.floors) * FLOAT_BYTES

@@ -10,7 +10,7 @@ from fpstream.model.errors import BadMessageError
 from fpstream.model.numeric import Complex
 from fpstream.model.observations import Batch, Observation, Reading
 from fpstream.wire.payloads import Parser, is_id
-from fpstream.wire.raw import NEEDS, Format, OnBad, Unpacker, snapshots_of
+from fpstream.wire.raw import NEEDS, Format, OnBad, Unpacker, snapshots_of, time_in
 
 Entries = Annotated[list[Any], Meta(max_length=limits.MAX_BATCH_DEVICES)]
 Faults = dict[int, str]  # by entry
@@ -23,6 +23,7 @@ _Lists: Any = defstruct("_Lists", [(kind.name, Entries | None, None) for kind in
 class RawBatch(_Lists, gc=False):  # type: ignore[misc, call-arg]
     devices: Entries
     seq: Entries | None = None
+    t: Any = None  # one time, or one for each device
     iq: memoryview | None = None
     shape: tuple[int, int, int] | None = None
     format: Format = "cf32_le"
@@ -45,7 +46,7 @@ def unpack_batch(raw: RawBatch, ap: int, received_s: float, unpacker: Unpacker, 
     readings = [
         Reading(device, seq if type(seq) is int else None, []) for device, seq in zip(raw.devices, seqs, strict=True)
     ]
-    batch = Batch(ap, received_s, readings, _snapshots(raw, ap, unpacker))
+    batch = Batch(ap, received_s, readings, _snapshots(raw, ap, unpacker), _newest_time(raw, readings))
     faults = {n: bad_id(device) for n, device in enumerate(raw.devices) if type(device) is not str or not is_id(device)}
     for kind in KINDS:
         if entries := getattr(raw, kind.name):
@@ -68,6 +69,19 @@ def _snapshots(raw: RawBatch, ap: int, unpacker: Unpacker) -> Complex | None:
     return unpacker.usable(ap, snapshots_of(raw.iq, raw.shape[1:] if raw.shape else None, raw.format, count))
 
 
+def _newest_time(raw: RawBatch, readings: list[Reading]) -> float | None:
+    """Also tells each reading how much earlier its own is."""
+    if not isinstance(raw.t, list):
+        return time_in(raw.t)
+    times = [t for t in map(time_in, raw.t) if t is not None]
+    if not times or len(times) != len(readings):
+        return None
+    newest = max(times)
+    for reading, t in zip(readings, times, strict=True):
+        reading.earlier_s = newest - t
+    return newest
+
+
 def _add_values(batch: Batch, kind: Kind, entries: list[Any]) -> Faults:
     low, high = kind.limits
     is_overridden = kind.comes_from_snapshots and batch.snapshots is not None
@@ -75,7 +89,7 @@ def _add_values(batch: Batch, kind: Kind, entries: list[Any]) -> Faults:
     for n, entry in enumerate(entries):
         if type(entry) in (float, int) and low <= entry <= high:
             if not is_overridden:
-                batch.readings[n].observations.append(Observation(batch.ap, kind.number, batch.received_s, entry))
+                batch.readings[n].observations.append(Observation(batch.ap, kind.number, entry))
         elif entry is not None:
             faults[n] = f"{kind.name} is not a number from {low:g} to {high:g}"
     return faults
@@ -84,4 +98,4 @@ def _add_values(batch: Batch, kind: Kind, entries: list[Any]) -> Faults:
 def _without(batch: Batch, faults: Faults) -> Batch:
     good = [n for n in range(len(batch.readings)) if n not in faults]
     snapshots = batch.snapshots[good] if batch.snapshots is not None and good else None
-    return Batch(batch.ap, batch.received_s, [batch.readings[n] for n in good], snapshots)
+    return Batch(batch.ap, batch.received_s, [batch.readings[n] for n in good], snapshots, batch.t)

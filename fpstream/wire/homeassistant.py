@@ -1,54 +1,68 @@
-"""Chosen devices as Home Assistant device trackers, announced by MQTT discovery."""
+"""Chosen devices in Home Assistant, by MQTT discovery: a device tracker and a room sensor for each."""
 
-import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import msgspec
 
-from fpstream.config.schema import HomeAssistant
-from fpstream.model.fixes import Event, Fix
+from fpstream.config.schema import Config, HomeAssistant
+from fpstream.model.fixes import Fix
 
-Message = tuple[str, bytes, bool]  # topic, payload, retain
+Message = tuple[str, bytes]  # a topic and its payload, to be retained
+
+HOME, AWAY = "home", "not_home"
 
 
-class Trackers:
-    """The state is a device's first zone, "home" elsewhere on the site, and "not_home" once it is lost."""
+class Entities:
+    """The state is a device's first zone, "home" elsewhere on the site, and "not_home" while it is not there."""
 
-    def __init__(self, settings: HomeAssistant, prefix: str, status_topic: str) -> None:
-        self._settings, self._prefix, self._status_topic = settings, prefix, status_topic
-        self.birth_topic = f"{settings.discovery_prefix}/status"
-        self._sent_s = dict.fromkeys(settings.devices, -math.inf)
-        self._held: dict[str, Fix] = {}
+    def __init__(self, config: Config, settings: HomeAssistant, status_topic: str) -> None:
+        self._settings, self._prefix, self._status_topic = settings, config.mqtt.prefix, status_topic
+        self._has_origin = config.site_table.origin is not None
 
-    def discovery(self) -> Iterator[Message]:
-        for device in self._sent_s:
-            # Object ids admit no colon.
-            unique = f"fpstream_{device.replace(':', '_')}_{zlib.crc32(f'{self._prefix}/{device}'.encode()):08x}"
-            entity = {
-                "name": None,
-                "unique_id": unique,
-                "device": {"identifiers": [unique], "name": device},
-                "origin": {"name": "fpstream"},
-                "state_topic": f"{self._prefix}/ha/{device}/state",
-                "json_attributes_topic": f"{self._prefix}/ha/{device}/attributes",
-                "availability_topic": self._status_topic,
-                "availability_template": "{{ value_json.state }}",
-            }
-            yield f"{self._settings.discovery_prefix}/device_tracker/{unique}/config", msgspec.json.encode(entity), True
+    def topics(self) -> list[str]:
+        """All that it retains."""
+        devices = self._settings.devices
+        return [topic for device in devices for topic, _ in (*self.discovery(device), *self.absent(device))]
 
-    def updates(self, lost: list[Event], fixes: list[Fix], now_s: float) -> Iterator[Message]:
-        """A fix that comes too soon is held, so that the last one before a silence still goes out."""
-        for event in lost:
-            if event.device in self._sent_s:
-                self._held.pop(event.device, None)
-                yield f"{self._prefix}/ha/{event.device}/state", b"not_home", False
-        self._held |= {fix.device: fix for fix in fixes if fix.device in self._sent_s}
-        due = [device for device in self._held if now_s - self._sent_s[device] >= self._settings.min_interval_s]
-        for device in due:
-            fix, self._sent_s[device] = self._held.pop(device), now_s
-            attributes = {"x": fix.x, "y": fix.y, "floor": fix.floor, "r95_m": fix.r95_m, "zones": fix.zones}
-            if fix.latitude is not None:
-                attributes |= {"latitude": fix.latitude, "longitude": fix.longitude, "gps_accuracy": fix.r95_m}
-            yield f"{self._prefix}/ha/{device}/attributes", msgspec.json.encode(attributes), False
-            yield f"{self._prefix}/ha/{device}/state", (fix.zones[0] if fix.zones else "home").encode(), False
+    def discovery(self, device: str) -> Iterator[Message]:
+        # Object ids admit no colon.
+        unique = f"fpstream_{device.replace(':', '_')}_{zlib.crc32(f'{self._prefix}/{device}'.encode()):08x}"
+        shared = {
+            "device": {"identifiers": [unique], "name": device},
+            "origin": {"name": "fpstream"},
+            "state_topic": f"{self._prefix}/ha/{device}/state",
+            "availability_topic": self._status_topic,
+            "availability_template": "{{ value_json.state }}",
+        }
+        tracker = {
+            "name": None,
+            "unique_id": unique,
+            "value_template": f"{{{{ '{AWAY}' if value == '{AWAY}' else '{HOME}' }}}}",
+            "json_attributes_topic": f"{self._prefix}/ha/{device}/attributes",
+            "source_type": "router",  # as a GPS tracker, it would overrule a person's other trackers while away
+        }
+        room = {"name": "Room", "unique_id": f"{unique}_room", "icon": "mdi:floor-plan"}
+        for platform, entity in (("device_tracker", tracker), ("sensor", room)):
+            yield f"{self._settings.discovery_prefix}/{platform}/{unique}/config", msgspec.json.encode(shared | entity)
+
+    def at(self, fix: Fix) -> Iterator[Message]:
+        attributes: dict[str, Any] = {"x": fix.x, "y": fix.y, "floor": fix.floor, "r95_m": fix.r95_m}
+        if fix.latitude is not None:
+            attributes |= {"latitude": fix.latitude, "longitude": fix.longitude, "gps_accuracy": fix.r95_m}
+        return self.present(fix.device, fix.zones, attributes)
+
+    def present(self, device: str, zones: Sequence[str], attributes: dict[str, Any]) -> Iterator[Message]:
+        """Home Assistant counts who is at home by `in_zones`, which it can only work out from coordinates."""
+        attributes = attributes | {"zones": zones} | ({} if "latitude" in attributes else {"in_zones": ["zone.home"]})
+        return self._state(device, zones[0] if zones else HOME, attributes)
+
+    def absent(self, device: str) -> Iterator[Message]:
+        """Home Assistant keeps coordinates until it is given some that are no numbers."""
+        no_place = {"latitude": None, "longitude": None} if self._has_origin else {}
+        return self._state(device, AWAY, {"zones": [], "in_zones": []} | no_place)
+
+    def _state(self, device: str, state: str, attributes: dict[str, Any]) -> Iterator[Message]:
+        yield f"{self._prefix}/ha/{device}/attributes", msgspec.json.encode(attributes)
+        yield f"{self._prefix}/ha/{device}/state", state.encode()

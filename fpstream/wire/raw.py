@@ -19,6 +19,7 @@ Format = Literal["cf32_le", "ci16_le"]
 OnBad = Callable[[int | None, BadMessageError], None]  # with the AP, where that is known
 
 SAMPLE_BYTES = {"cf32_le": 8, "ci16_le": 4}
+MAX_TIME = 1e12  # more is not in seconds
 NEEDS = f"a reading needs {', '.join(kind.name for kind in LEADING_KINDS)} or iq"
 NOT_FROM_SNAPSHOTS = tuple(kind for kind in KINDS if not kind.comes_from_snapshots)
 
@@ -47,11 +48,11 @@ class RawReading(_Values, gc=False, omit_defaults=True):  # type: ignore[misc, c
         """Whether it would be a reading without its snapshots."""
         return bool(_leading_values(self) != _NO_VALUES)
 
-    def observations(self, ap: int, time_s: float, kinds: tuple[Kind, ...] = KINDS) -> list[Observation]:
+    def observations(self, ap: int, kinds: tuple[Kind, ...] = KINDS) -> list[Observation]:
         found = []
         for kind in kinds:
             if (value := getattr(self, kind.name)) is not None:
-                found.append(Observation(ap, kind.number, time_s, value))  # noqa: PERF401 - faster for so few
+                found.append(Observation(ap, kind.number, value))  # noqa: PERF401 - faster for so few
         return found
 
 
@@ -77,6 +78,11 @@ def check_elements(point: AccessPoint, snapshots: Complex) -> None:
         raise BadMessageError("shape", cause)
 
 
+def time_in(field: object) -> float | None:
+    """A reading is of use without its `t`, so one that is no time is passed over."""
+    return field if (type(field) is float or type(field) is int) and abs(field) < MAX_TIME else None
+
+
 def no_array(point: AccessPoint) -> BadMessageError:
     return BadMessageError("shape", f"iq cannot be used, because {point.id} has no array in the config")
 
@@ -96,12 +102,14 @@ class Unpacker:
         self._on_bad(ap, no_array(self._aps[ap]))
         return None
 
-    def batch_of(self, ap: int, device: str, raw: RawReading, seq: int | None, received_s: float) -> Batch | None:
+    def batch_of(
+        self, ap: int, device: str, raw: RawReading, seq: int | None, received_s: float, t: float | None = None
+    ) -> Batch | None:
         snapshots = None if raw.iq is None else self.usable(ap, snapshots_of(raw.iq, raw.shape, raw.format))
         if snapshots is None and not raw.has_values:
             return None
-        observations = raw.observations(ap, received_s, KINDS if snapshots is None else NOT_FROM_SNAPSHOTS)
-        return Batch(ap, received_s, [Reading(device, seq, observations)], snapshots)
+        observations = raw.observations(ap, KINDS if snapshots is None else NOT_FROM_SNAPSHOTS)
+        return Batch(ap, received_s, [Reading(device, seq, observations)], snapshots, t)
 
 
 def as_sent(batch: Batch, row: int) -> RawReading | None:

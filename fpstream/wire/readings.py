@@ -2,27 +2,28 @@
 
 import zlib
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fpstream.config.schema import Config
 from fpstream.model.errors import BadMessageError
-from fpstream.model.observations import Batch
+from fpstream.model.observations import Batch, Reading
 from fpstream.wire import adapters
 from fpstream.wire.batches import bad_id, parse_batch, unpack_batch
 from fpstream.wire.payloads import MAX_CAUSE, Parser, is_id
-from fpstream.wire.raw import OnBad, RawReading, Unpacker
+from fpstream.wire.raw import OnBad, RawReading, Unpacker, time_in
 
 KNOWN_TOPICS = 10_000  # remembered, at about 400 bytes each: more than one process can serve with single messages
 
 
 class _Address(NamedTuple):
     ap: int
-    device: str | None  # none for a batch
+    device: str | None  # none for a batch, and for a sign of life
     is_native: bool  # and not another maker's
 
 
 class _Single(RawReading, gc=False):  # type: ignore[call-arg]
     seq: int | None = None
+    t: Any = None
 
 
 _parse_single = Parser(_Single)
@@ -68,15 +69,19 @@ class ReadingDecoder:
             ap, device, is_native = self._address(topic)
             if len(payload) > self._config.limits.payload_bytes:
                 raise BadMessageError("limit", f"the payload has {len(payload)} bytes, past [limits] payload_bytes")
+            if device is None and not is_native:
+                return Batch(ap, received_s, [], alive_for_s=adapters.alive_for_s(topic, payload))
             if device is None:
                 return unpack_batch(parse_batch(payload), ap, received_s, self._unpacker, self._on_bad)
             if is_native:
                 single = _parse_single(payload)
-                return self._unpacker.batch_of(ap, device, single, single.seq, received_s)
+                return self._unpacker.batch_of(ap, device, single, single.seq, received_s, time_in(single.t))
             if self._parts and partition_of(device, self._parts.stop) not in self._parts:
-                return Batch(ap, received_s, [])  # every worker gets these topics, and one has the device
-            raw, seq = adapters.reading(self._config, topic, payload)
-            return self._unpacker.batch_of(ap, device, raw, seq, received_s)
+                return Batch(
+                    ap, received_s, [Reading(device, None, [])]
+                )  # every worker gets it, and one has the device
+            raw, seq, smoothing_s = adapters.reading(self._config, topic, payload)
+            return Batch(ap, received_s, [Reading(device, seq, raw.observations(ap))], smoothing_s=smoothing_s)
         except BadMessageError as error:
             self._on_bad(ap, error)
             return None

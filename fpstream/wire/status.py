@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from fpstream.config.schema import Config
 from fpstream.pipeline.findings import Finding
+from fpstream.wire.payloads import Parser
 
 OFFLINE = b'{"state":"offline"}'
 
@@ -18,10 +19,28 @@ class Status(Struct):
     held_out_error_m: float | None = None
     next_places: tuple[tuple[float, float, int], ...] = ()
     suspect_sessions: tuple[str, ...] = ()
+    orphaned_aps: tuple[str, ...] = ()
     ap_problems: list[Finding] = []
     map_error: str | None = None
     store_error: str | None = None
+    config_error: str | None = None
 
 
-def status_topic(config: Config, worker: int) -> str:
-    return f"{config.mqtt.prefix}/status" + (f"/{worker}" if config.workers else "")
+class ApTiming(Struct):
+    ap: str
+    rate_hz: float  # of readings
+    lag_s: float
+
+
+class Bookmark(Struct):
+    """The last event that the broker has been given."""
+
+    id: str
+
+
+parse_status, parse_timings, parse_bookmark = Parser(Status), Parser(list[ApTiming]), Parser(Bookmark)
+
+
+def own_topic(config: Config, name: str, worker: int) -> str:
+    """One that each worker has its own of."""
+    return f"{config.mqtt.prefix}/{name}" + (f"/{worker}" if config.workers else "")

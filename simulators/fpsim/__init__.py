@@ -2,7 +2,7 @@
 
 from fpsim.channel import Channel
 from fpsim.faults import Fault
-from fpsim.scene import Ap, Blocker, Scene, SceneError, Wall, hall, load_scene
+from fpsim.scene import Ap, Blocker, Scene, SceneError, Wall, hall, house, load_scene
 from fpsim.world import World
 
-__all__ = ["Ap", "Blocker", "Channel", "Fault", "Scene", "SceneError", "Wall", "World", "hall", "load_scene"]
+__all__ = ["Ap", "Blocker", "Channel", "Fault", "Scene", "SceneError", "Wall", "World", "hall", "house", "load_scene"]

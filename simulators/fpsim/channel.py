@@ -11,6 +11,7 @@ Real = NDArray[np.float64]
 Snapshots = NDArray[np.complex64]
 
 SHADOW_WAVES = 48  # random plane waves whose sum is a Gaussian field with the scene's correlation length
+FADING_LENGTH_M = 0.1
 BACK_LOBE_DB = 20.0  # a line array is built on a panel that shields its back
 
 
@@ -45,8 +46,9 @@ class Channel:
         axes = _axes(ap.heading_deg + self.heading_errors_deg[ap.id], ap.tilt_deg)
         if ap.array and ap.array.kind == "ula":
             loss_db += BACK_LOBE_DB * (offsets @ axes[0] < 0)
-        numbers, phases = self._waves[ap.id]
-        shadow_db = scene.shadowing_db * np.sqrt(2 / SHADOW_WAVES) * np.cos(xy @ numbers + phases).sum(axis=1)
+        shadow_db = scene.shadowing_db * self._field(ap, xy)
+        if scene.fading_db:
+            shadow_db += scene.fading_db * self._field(ap, xy * scene.shadowing_length_m / FADING_LENGTH_M)
         sent_dbm = scene.power_dbm + offset_db + shadow_db - np.abs(storeys) * scene.floor_loss_db
         loss_db += 20 * np.log10(4 * np.pi / self._wavelength_m)
         loss_db += 10 * scene.path_loss_exponent * np.log10(np.maximum(length, 0.1))
@@ -65,6 +67,12 @@ class Channel:
         noise = self._noise.standard_normal((count, len(elements), 2 * scene.snapshots), np.float32).view(np.complex64)
         received = field[..., None] * 10 ** (-scene.noise_dbm / 20) * symbols + noise / np.sqrt(2)
         return rssi, received.astype(np.complex64)
+
+    def _field(self, ap: Ap, xy: Real) -> Real:
+        """Gaussian, with a variance of 1."""
+        numbers, phases = self._waves[ap.id]
+        field: Real = np.sqrt(2 / SHADOW_WAVES) * np.cos(xy @ numbers + phases).sum(axis=1)
+        return field
 
     def _paths(self, ap_xy: Real, xy: Real) -> tuple[Real, Real]:
         """Where each path seems to come from (N, P, 2), and what it loses on the way (N, P)."""

@@ -1,14 +1,20 @@
 """Things that go wrong with an AP."""
 
+import math
 from typing import Literal
 
 from msgspec import Struct
+
+Kind = Literal[
+    "silent", "stuck", "turned", "moved", "gain", "mirrored", "clock", "drop", "corrupt", "late", "bursty", "stalled"
+]
+IN_ORDER = 1e-4  # of the time that a message was held: what is let go at once still arrives in order
 
 
 class Fault(Struct, frozen=True, forbid_unknown_fields=True):
     """One fault of one AP, from `start_s` to `end_s` of simulated time. docs/testing.md describes each kind."""
 
-    kind: Literal["silent", "stuck", "turned", "moved", "gain", "mirrored", "clock", "drop", "corrupt"]
+    kind: Kind
     ap: str
     amount: float = 0.0
     start_s: float = 0.0
@@ -18,3 +24,18 @@ class Fault(Struct, frozen=True, forbid_unknown_fields=True):
 def active(faults: list[Fault], ap: str, time_s: float) -> dict[str, float]:
     """{kind: amount} of the faults that this AP has now."""
     return {fault.kind: fault.amount for fault in faults if fault.ap == ap and fault.start_s <= time_s < fault.end_s}
+
+
+def arrival_s(faults: list[Fault], ap: str, time_s: float) -> float:
+    """When a message arrives that this AP makes now."""
+    for fault in faults:
+        if fault.ap != ap or not fault.start_s <= time_s < fault.end_s:
+            continue
+        if fault.kind == "late":
+            time_s += fault.amount
+        elif fault.kind == "stalled":
+            time_s = fault.end_s + IN_ORDER * (time_s - fault.start_s)
+        elif fault.kind == "bursty" and fault.amount > 0:
+            flushes, since_s = divmod(time_s - fault.start_s, fault.amount)
+            time_s = fault.start_s + math.floor(flushes + 1) * fault.amount + IN_ORDER * since_s
+    return time_s

@@ -8,12 +8,15 @@ from typing import Annotated, Any, Literal
 import msgspec
 import numpy as np
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from fpsim.faults import Fault
 
 Positive = Annotated[float, Meta(gt=0, le=1e5)]
 Spread = Annotated[float, Meta(ge=0, le=1e3)]
 Side = Annotated[int, Meta(ge=2, le=256)]
+
+MOUNTING = "id", "position", "heading_deg", "tilt_deg", "floor", "array"  # an AP's keys that a daemon's config has too
 
 
 class SceneError(Exception):
@@ -58,6 +61,10 @@ class Ap(Record, frozen=True):
     tilt_deg: float = 0.0
     floor: int = 0
     array: Array | None = None  # none: the AP reports RSSI alone
+    phase: Annotated[float, Meta(ge=0, lt=1)] = 0.0  # the share of a round by which it measures early
+    every: Annotated[int, Meta(ge=1)] = 1  # it reports one round in this many
+    stamps: tuple[Literal["t", "seq"], ...] = ("t", "seq")
+    espresense: bool = False  # it reports as such a node does
 
 
 class Blocker(Record, frozen=True):
@@ -90,6 +97,7 @@ class Scene(Record, frozen=True):
     range_m: Positive = 1e5
     shadowing_db: Spread = 2.0
     shadowing_length_m: Positive = 3.0
+    fading_db: Spread = 0.0  # like shadowing, but over a hand's breadth, so that no survey can map it
     rssi_noise_db: Spread = 1.5
     echo_loss_db: Spread = 8.0  # of one reflection from a wall
     floor_loss_db: Spread = 15.0
@@ -118,9 +126,22 @@ class Scene(Record, frozen=True):
         return x, y, x + width, y + depth
 
     def site_tables(self) -> dict[str, Any]:
-        """The [site] and [[ap]] tables of a daemon config that describes this scene as its installer believes it."""
-        aps = [msgspec.to_builtins(ap) | {"heading_deg": ap.heading_deg} for ap in self.aps]
-        return {"site": {"bounds": self.bounds, "device_height_m": self.device_height_m}, "ap": aps}
+        """The tables of a daemon config that describes this scene as its installer believes it."""
+        aps = [
+            {key: value for key, value in msgspec.to_builtins(ap).items() if key in MOUNTING}
+            | {"heading_deg": ap.heading_deg}
+            for ap in self.aps
+        ]
+        tables = {"site": {"bounds": self.bounds, "device_height_m": self.device_height_m}, "ap": aps}
+        return tables | ({"espresense": {}} if any(ap.espresense for ap in self.aps) else {})
+
+    def with_aps(self, **changes: Any) -> "Scene":
+        """The same change to every AP."""
+        return replace(self, aps=tuple(replace(ap, **changes) for ap in self.aps))
+
+    def out_of_step(self) -> "Scene":
+        """With the APs measuring one after another, spread evenly over each round."""
+        return replace(self, aps=tuple(replace(ap, phase=n / len(self.aps)) for n, ap in enumerate(self.aps)))
 
 
 def load_scene(path: Path) -> Scene:
@@ -140,4 +161,36 @@ def hall(seed: int = 0, *, blockers: int = 8, elements: int = 8, **changes: Any)
     aps = tuple(Ap(f"ap{n}", (x, y, 2.8), heading, array=array) for n, (x, y, heading) in enumerate(mounts, 1))
     drawn = np.random.default_rng([seed, 1]).uniform([3, 3, 0.3], [27, 17, 0.9], (blockers, 3)).round(2).tolist()
     scene = Scene(aps, seed=seed, blockers=tuple(Blocker(*values) for values in drawn))
-    return msgspec.structs.replace(scene, **changes)
+    return replace(scene, **changes)
+
+
+def house(seed: int = 0, *, floors: int = 1, **changes: Any) -> Scene:
+    """Six rooms of 4 x 4.5 m on each floor, at 2.4 GHz. Each has an AP by its outer wall that reports RSSI alone."""
+    rng = np.random.default_rng([seed, 1])
+    aps = [
+        Ap(
+            f"room{floor}{column}{row}",
+            (4 * column + round(rng.uniform(0.5, 3.5), 1), 0.6 + 7.8 * row, 1.0),
+            floor=floor,
+        )
+        for floor in range(floors)
+        for column in range(3)
+        for row in range(2)
+    ]
+    walls = Wall((4, 0), (4, 9), 4.0), Wall((8, 0), (8, 9), 4.0), Wall((0, 4.5), (12, 4.5), 4.0)
+    scene = Scene(
+        aps=tuple(aps),
+        size_m=(12.0, 9.0),
+        seed=seed,
+        frequency_ghz=2.4,
+        path_loss_exponent=2.2,
+        power_dbm=-19.0,
+        sensitivity_dbm=-97.0,
+        shadowing_db=3.0,
+        shadowing_length_m=1.7,
+        rssi_noise_db=2.0,
+        echo_loss_db=15.0,
+        floor_loss_db=12.0,
+        walls=walls,
+    )
+    return replace(scene, **changes)

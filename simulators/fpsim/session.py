@@ -4,13 +4,16 @@ import asyncio
 import json
 import math
 import time
-from collections import deque
+from bisect import bisect_right
+from collections import defaultdict, deque
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import msgpack
 
-from fpsim.world import World
+from fpsim.scene import Ap
+from fpsim.world import World, full_topic
 
 Publish = Callable[[str, bytes, int], object]  # topic, payload, QoS
 Json = dict[str, Any]
@@ -18,6 +21,8 @@ Json = dict[str, Any]
 KEPT = 100_000  # fixes and events
 IN_FLIGHT = 50  # survey samples
 RESEND_S = 2.0
+CLOCK_SLACK_S = 0.002  # between the daemon's idea of a moment and ours
+TRUTHS = 300  # moments whose true positions are kept
 
 
 class Session:
@@ -31,13 +36,13 @@ class Session:
         self.acks: dict[str | None, Json] = {}
         self.fixes: deque[Json] = deque(maxlen=KEPT)
         self.events: deque[Json] = deque(maxlen=KEPT)
-        self._truths: deque[tuple[float, dict[str, tuple[float, float]]]] = deque(maxlen=100)
+        self._truths: deque[tuple[float, dict[str, tuple[float, float]]]] = deque(maxlen=TRUTHS)
         self._count = 0
         self.tells_truth = False  # on `sim/truth`, for the live map to show
 
     def publish(self, topic: str, body: bytes | Json, qos: int = 0) -> None:
         """Below the prefix. A dict is sent as msgpack."""
-        self._publish(f"{self.prefix}/{topic}", body if isinstance(body, bytes) else msgpack.packb(body), qos)
+        self._publish(full_topic(self.prefix, topic), body if isinstance(body, bytes) else msgpack.packb(body), qos)
 
     def receive(self, topic: str, payload: bytes, _retained: bool = False) -> None:
         if not payload or not topic.startswith(f"{self.prefix}/"):
@@ -53,9 +58,7 @@ class Session:
             self.events.append(body)
         else:
             for fix in body if kind == "fixes" else [body]:
-                truth = next((truth for sent, truth in reversed(self._truths) if sent <= fix["t"]), {}).get(
-                    fix["device"]
-                )
+                truth = self._truth_at(fix["t"]).get(fix["device"])
                 fix |= {"true": truth, "error_m": truth and math.dist(truth, (fix["x"], fix["y"]))}
                 self.fixes.append(fix)
                 self._count += 1
@@ -67,23 +70,32 @@ class Session:
                 raise TimeoutError(f"not within {timeout_s:g} s; the last status was {self.status}")
             await asyncio.sleep(0.01)
 
-    def transmit(self, batch: int = 0, partitions: int = 0) -> None:
-        """Every device transmits once, where it is."""
-        messages = self.world.messages(batch, time.time() - self.world.time_s, partitions)
-        self._truths.append((time.time(), self.world.truth()))
+    def transmit(self, batch: int = 0, partitions: int = 0, aps: list[Ap] | None = None) -> None:
+        """Every device transmits once, where it is. An AP that a fault delays sends its messages later."""
+        world, now_s = self.world, time.time()
+        self._truths.append((now_s, world.truth()))
         if self.tells_truth:
-            self.publish("sim/truth", self.world.truth())
-        for topic, payload in messages:
-            self.publish(topic, payload)
+            self.publish("sim/truth", world.truth())
+        by_delay: dict[float, list[Ap]] = defaultdict(list)
+        for ap in world.scene.aps if aps is None else aps:
+            by_delay[world.arrival_s(ap) - world.time_s].append(ap)
+        for delay_s, its_aps in by_delay.items():
+            messages = world.messages(batch, now_s - world.time_s, partitions, its_aps)
+            if delay_s:
+                asyncio.get_running_loop().call_later(delay_s, self._publish_all, messages)
+            else:
+                self._publish_all(messages)
 
     async def walk(self, seconds: float, rate_hz: float = 10.0, batch: int = 0, partitions: int = 0) -> list[Json]:
         """Let the devices walk in real time. Returns the fixes that came, each with `true` and `error_m` added."""
-        before, start, steps = self._count, time.monotonic(), 0
-        while steps < seconds * rate_hz:
-            self.world.step(1 / rate_hz)
-            self.transmit(batch, partitions)
-            steps += 1
-            await asyncio.sleep(start + steps / rate_hz - time.monotonic())
+        world, before, rounds = self.world, self._count, 0
+        zero_s = time.monotonic() - world.time_s - (1 - max(ap.phase for ap in world.scene.aps)) / rate_hz
+        while rounds < seconds * rate_hz:
+            for aps in world.round(1 / rate_hz):
+                await asyncio.sleep(zero_s + world.time_s - time.monotonic())
+                self.transmit(batch, partitions, aps)
+            rounds += 1
+        await asyncio.sleep(zero_s + world.time_s + 1 / rate_hz - time.monotonic())
         return list(self.fixes)[max(len(self.fixes) - (self._count - before), 0) :]
 
     async def send(self, samples: list[Json], timeout_s: float = 30.0) -> list[Json]:
@@ -117,3 +129,12 @@ class Session:
         await self.until(
             lambda: self.status.get("map_samples", -1) == self.status.get("samples", 0) >= expected, timeout_s
         )
+
+    def _publish_all(self, messages: list[tuple[str, bytes]]) -> None:
+        for topic, payload in messages:
+            self.publish(topic, payload)
+
+    def _truth_at(self, t: float) -> dict[str, tuple[float, float]]:
+        """At the latest transmission that was made by then."""
+        index = bisect_right(self._truths, t + CLOCK_SLACK_S, key=itemgetter(0))
+        return self._truths[index - 1][1] if index else {}

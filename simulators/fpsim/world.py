@@ -1,7 +1,12 @@
 """Walking devices and a surveyor in a scene, and the messages that the APs send about them."""
 
+import json
 import zlib
-from typing import Any
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import msgpack
 import numpy as np
@@ -11,8 +16,21 @@ from fpsim import faults
 from fpsim.channel import Channel, Real, Snapshots
 from fpsim.scene import Ap, Scene
 
-Message = tuple[str, bytes]  # a topic below the prefix, and its payload
+Message = tuple[str, bytes]  # a topic, as `full_topic` takes it, and its payload
+_Keyed = tuple[int, Message]  # by its first device
 MARGIN_M = 0.5  # kept from the outer walls
+TRAIL = 1000  # moments whose positions are remembered
+ESPRESENSE_AGES_S = 1.5, 4.5, 7.5, 10.5, 13.5  # a node reports the mean of the last 15 s
+
+
+class _Step(NamedTuple):
+    time_s: float
+    xy: Real
+
+
+def full_topic(prefix: str, topic: str) -> str:
+    """A topic lies below the prefix, unless it starts with a slash."""
+    return topic[1:] if topic.startswith("/") else f"{prefix}/{topic}"
 
 
 class World:
@@ -28,6 +46,7 @@ class World:
         self._rng = np.random.default_rng([scene.seed, 4])
         self._surveyed, self.id_suffix = 0, ""
         self._frozen: dict[str, tuple[Real, Snapshots | None]] = {}
+        self._trail: deque[_Step] = deque(maxlen=TRAIL)
         self.devices = [f"{name}{n}" for n in range(1, devices + 1)]
         self.xy, self._goal = self.random_points(devices), self.random_points(devices)
         self.floor = self._rng.choice(scene.floors, devices)
@@ -49,49 +68,63 @@ class World:
     def truth(self) -> dict[str, tuple[float, float]]:
         return {device: (x, y) for device, (x, y) in zip(self.devices, self.xy.tolist(), strict=True)}
 
-    def step(self, seconds: float) -> None:
-        """Walk each device towards its goal, and give it a new one on arrival."""
-        self.time_s += seconds
-        self.seq = (self.seq + 1) % 65536
-        gap = self._goal - self.xy
-        distance, reach = np.linalg.norm(gap, axis=1), self.speed_m_s * seconds
-        self.xy += gap * np.minimum(reach / (distance + 1e-12), 1)[:, None]
-        self._goal[distance <= reach] = self.random_points(int((distance <= reach).sum()))
+    def where(self, time_s: float) -> Real:
+        """(devices, 2) positions at an earlier time, between those that messages were made at."""
+        if not self._trail or time_s > self._trail[-1].time_s:
+            return self.xy
+        index = bisect_left(self._trail, time_s, key=attrgetter("time_s"))
+        before, after = self._trail[max(index - 1, 0)], self._trail[index]
+        share = (time_s - before.time_s) / (after.time_s - before.time_s) if index else 0.0
+        return before.xy + share * (after.xy - before.xy)
 
-    def messages(self, batch: int = 0, epoch_s: float = 0.0, partitions: int = 0) -> list[Message]:
-        """What the APs send now: a message a reading, or with `batch` up to that many devices a message.
+    def step(self, seconds: float) -> None:
+        """Start the next transmission, that much later."""
+        self.seq = (self.seq + 1) % 65536
+        self._move(seconds)
+
+    def round(self, seconds: float) -> Iterator[list[Ap]]:
+        """Like `step`, but stops at each moment at which some APs measure, and yields those."""
+        self.step(0.0)
+        due = [ap for ap in self.scene.aps if self.seq % ap.every == 0]
+        left = 1.0
+        for phase in sorted({0.0, *(ap.phase for ap in due)}, reverse=True):
+            self._move((left - phase) * seconds)
+            left = phase
+            yield [ap for ap in due if ap.phase == phase]
+
+    def arrival_s(self, ap: Ap) -> float:
+        """Of the messages that this AP makes now."""
+        return faults.arrival_s(self.faults, ap.id, self.time_s)
+
+    def messages(
+        self, batch: int = 0, epoch_s: float = 0.0, partitions: int = 0, aps: Sequence[Ap] | None = None
+    ) -> list[Message]:
+        """What the APs, or some of them, send now: a message a reading, or up to `batch` devices a message.
 
         With `partitions`, topics start with the partition that a publisher computes for several workers.
         """
-        keyed: list[tuple[int, str, dict[str, Any]]] = []
+        if self._trail and (self._trail[-1].xy.shape != self.xy.shape):
+            self._trail.clear()
+        self._trail.append(_Step(self.time_s, self.xy.copy()))
         everyone = np.arange(len(self.devices))
         part = np.array(
             [zlib.crc32(device.encode()) % partitions for device in self.devices] if partitions else 0 * everyone
         )
-        shares = [(f"part/{n}/" * bool(partitions), everyone[part == n]) for n in range(partitions or 1)]
-        for ap in self.scene.aps:
+        shares = {f"part/{n}/" * bool(partitions): everyone[part == n] for n in range(partitions or 1)}
+        keyed: list[_Keyed] = []
+        for ap in self.scene.aps if aps is None else aps:
             wrong = faults.active(self.faults, ap.id, self.time_s)
             if "silent" in wrong:
                 continue
-            rssi, iq = self._measure(ap, wrong, self.xy, self.floor, self.offset_db)
-            if "stuck" in wrong:
-                rssi, iq = self._frozen.setdefault(ap.id, (rssi, iq))
-            stamp = {"t": epoch_s + self.time_s + wrong.get("clock", 0.0)}
-            for root, share in shares:
-                topic, heard = f"{root}obs/{ap.id}", ~np.isnan(rssi[share])
-                if not heard.any():
-                    keyed.append((0, topic, {"devices": []}))
-                elif batch:
-                    for start in range(0, len(share), batch):
-                        rows = share[start : start + batch][heard[start : start + batch]]
-                        names = {"devices": [self.devices[row] for row in rows], "seq": [self.seq] * len(rows)}
-                        keyed.append((share[start], topic, _reading(rssi, iq, rows) | names | stamp))
-                else:
-                    single = stamp | {"seq": self.seq}
-                    keyed += [
-                        (row, f"{topic}/{self.devices[row]}", _reading(rssi, iq, row) | single) for row in share[heard]
-                    ]
-        return [(topic, msgpack.packb(body)) for _, topic, body in sorted(keyed, key=lambda entry: entry[0])]
+            rssi, iq = self._measure_devices(ap, wrong)
+            if ap.espresense:
+                keyed += self._as_espresense(ap, rssi)
+                continue
+            stamps = {"t": epoch_s + self.time_s + wrong.get("clock", 0.0), "seq": self.seq}
+            stamp: dict[str, Any] = {name: stamps[name] for name in ap.stamps}
+            for root, share in shares.items():
+                keyed += self._as_native(f"{root}obs/{ap.id}", rssi, iq, share, batch, stamp)
+        return [message for _, message in sorted(keyed, key=lambda entry: entry[0])]
 
     def survey(self, points: Real, repeats: int = 3, floor: int = 0, session: str = "sim") -> list[dict[str, Any]]:
         """Survey samples, `repeats` at each point, ready for msgpack and `survey/sample`."""
@@ -115,6 +148,44 @@ class World:
                 for row in np.flatnonzero(~np.isnan(rssi)):
                     samples[row]["readings"][ap.id] = _reading(rssi, iq, row)
         return [sample for sample in samples if sample["readings"]]
+
+    def _move(self, seconds: float) -> None:
+        """Walk each device towards its goal, and give it a new one on arrival."""
+        self.time_s += seconds
+        gap = self._goal - self.xy
+        distance, reach = np.linalg.norm(gap, axis=1), self.speed_m_s * seconds
+        self.xy += gap * np.minimum(reach / (distance + 1e-12), 1)[:, None]
+        self._goal[distance <= reach] = self.random_points(int((distance <= reach).sum()))
+
+    def _measure_devices(self, ap: Ap, wrong: dict[str, float]) -> tuple[Real, Snapshots | None]:
+        rssi, iq = self._measure(ap, wrong, self.xy, self.floor, self.offset_db)
+        if ap.espresense:
+            past = [self.where(self.time_s - age_s) for age_s in ESPRESENSE_AGES_S]
+            levels = np.array([self._measure(ap, wrong, xy, self.floor, self.offset_db)[0] for xy in past])
+            rssi = np.where(np.isnan(levels), rssi, levels).mean(axis=0)
+        return self._frozen.setdefault(ap.id, (rssi, iq)) if "stuck" in wrong else (rssi, iq)
+
+    def _as_espresense(self, ap: Ap, rssi: Real) -> Iterator[_Keyed]:
+        for row in np.flatnonzero(~np.isnan(rssi)).tolist():
+            body = {"id": self.devices[row], "rssi": round(float(rssi[row]), 2)}
+            yield row, (f"/espresense/devices/{self.devices[row]}/{ap.id}", json.dumps(body).encode())
+
+    def _as_native(
+        self, topic: str, rssi: Real, iq: Snapshots | None, share: Any, batch: int, stamp: dict[str, Any]
+    ) -> Iterator[_Keyed]:
+        heard = ~np.isnan(rssi[share])
+        if not heard.any():
+            yield 0, (topic, msgpack.packb({"devices": []}))
+        elif batch:
+            for start in range(0, len(share), batch):
+                rows = share[start : start + batch][heard[start : start + batch]]
+                body = _reading(rssi, iq, rows) | stamp | {"devices": [self.devices[row] for row in rows]}
+                if "seq" in stamp:
+                    body["seq"] = [self.seq] * len(rows)
+                yield share[start], (topic, msgpack.packb(body))
+        else:
+            for row in share[heard]:
+                yield row, (f"{topic}/{self.devices[row]}", msgpack.packb(_reading(rssi, iq, row) | stamp))
 
     def _measure(self, ap: Ap, wrong: dict[str, float], xy: Real, floor: Any, db: Any) -> tuple[Real, Snapshots | None]:
         x, y, z = ap.position

@@ -6,7 +6,7 @@ import gc
 
 from fpsim.processes import free_port
 from fpstream.config.schema import Mqtt
-from fpstream.service.mqtt.broker import EmbeddedBroker
+from fpstream.service.broker.child import EmbeddedBroker
 from fpstream.service.mqtt.link import Link
 from fpstream.service.mqtt.login import Login
 

@@ -153,30 +153,3 @@ async def test_overload_sheds_and_counts_readings_but_no_survey_data(tmp_path, f
         await new_fixes(site)
 
 
-async def test_a_retained_message_with_a_wildcard_in_its_topic_does_not_stop_fixes(tmp_path):
-    async with prepared(tmp_path) as site:
-        await site.start()
-        with load.connect(site.port) as raw:  # a client library would refuse to send it
-            raw.sendall(load.packet(0x31, load.text("fpstream/obs/ap1/a+b") + b'{"rssi": -60}'))
-            await metric_reaches(site, "fpstream_bad_messages", 1)
-        await new_fixes(site, 10)
-        assert "no connection" not in site.daemon.log_file.read_text()
-
-
-@pytest.mark.long
-@on("mosquitto")
-@pytest.mark.parametrize("fpstream_config", ["[tracking]\nlost_after_s = 1"])
-async def test_events_sent_to_a_broker_that_stalls_and_dies_are_sent_again(fpstream_site):
-    site = fpstream_site
-    await walk_until(
-        site, lambda: all(sum(fix["device"] == name for fix in site.fixes) >= 3 for name in site.world.devices)
-    )
-    site.broker.send(signal.SIGSTOP)
-    await site.until(lambda: "stopped answering" in site.daemon.log_file.read_text())  # long after they were lost
-    site.daemon.send(signal.SIGSTOP)  # so that the test is listening again before the daemon is back
-    site.broker.stop(signal.SIGKILL)
-    await site.until(lambda: not site.subscribed)
-    site.broker.start()
-    await site.until(lambda: site.subscribed)
-    site.daemon.send(signal.SIGCONT)
-    await site.until(lambda: {event["device"] for event in site.events} == set(site.world.devices))

@@ -40,7 +40,7 @@ async def from_the_daemon(folder, scans, devices):
         await site.until(lambda: site.status["map"] == 1)
         for n, (device, readings) in enumerate(zip(devices, scans, strict=True)):
             for ap, reading in readings.items():
-                site.publish(f"obs/{ap}/{device}", reading)
+                site.publish(f"obs/{ap}/{device}", reading | {"seq": n})
             await site.until(lambda n=n: len(site.fixes) > n)
             await asyncio.sleep(0.01)  # replay takes in closer messages together
     return list(site.fixes)

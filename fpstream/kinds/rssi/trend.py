@@ -9,7 +9,16 @@ from msgspec.structs import replace
 
 from fpstream.kinds.kind import ApFit, ApSurvey, Patch, Residuals
 from fpstream.kinds.paths import planes
-from fpstream.kinds.rssi.path_loss import UNPLACED_HEIGHT_M, Levels, PathLoss, Where, find_source, fit_path_loss
+from fpstream.kinds.rssi.path_loss import (
+    PRIOR,
+    UNPLACED_HEIGHT_M,
+    Coefficients,
+    Levels,
+    PathLoss,
+    Where,
+    find_source,
+    fit_path_loss,
+)
 from fpstream.model.maths import group_means, repeat_squares, shrunk_variance
 from fpstream.model.numeric import Index, Real, Records
 from fpstream.model.places import MIN_REPEATS, Places, repeat_weight
@@ -36,6 +45,7 @@ class RssiTrend:
     residuals: Residuals
     usual_dbm: float | None  # the trend's mean over the places that measured it
     growth: float  # the share by which the variance grows for each dB above that
+    from_pose: PathLoss | None = None  # what holds where the survey has not been
     is_sine: bool = False
 
     def paths(self, patch: Patch) -> Records:
@@ -43,6 +53,9 @@ class RssiTrend:
         variance = patch.variance
         if self.usual_dbm is not None:
             variance = variance * np.clip(1 + self.growth * (rssi_dbm - self.usual_dbm), *GROWTH_LIMITS)
+        if self.from_pose:
+            rssi_dbm += patch.unvisited * (self.from_pose.rssi_dbm(patch.xy, patch.floor) - rssi_dbm)
+            variance = variance + patch.unvisited * np.maximum(UNSURVEYED_DB**2 - variance, 0)
         return planes(rssi_dbm, variance, patch.cell_m)[..., None]
 
     def describe(self, fit: ApFit, variance: float) -> ApFit:
@@ -79,17 +92,22 @@ def fit_trends(surveys: Sequence[ApSurvey], places: Places) -> list[RssiTrend | 
     site_noise = float(repeats_db2.mean()) if len(repeats_db2) >= MIN_REPEATS else 0.0
     growth = _growth(known)
 
-    def pooled(fit: _OwnFit) -> RssiTrend:
+    shared = _shared_coefficients(
+        [fit for fit, survey in zip(fits, surveys, strict=True) if fit and survey.ap.position], places
+    )
+
+    def pooled(fit: _OwnFit, survey: ApSurvey) -> RssiTrend:
         noise = shrunk_variance(fit.repeats_db2, site_noise, AP_PRIOR_REPEATS) if site_noise else 0.0
         variance, usual_dbm = UNSURVEYED_DB**2, None
         if len(fit.place):
             variance = max(shrunk_variance(_squares(fit), site_variance, AP_PRIOR_PLACES), LEAST_SPREAD_DB**2)
             usual_dbm = float(fit.trend_dbm.mean())
-        return RssiTrend(
-            fit.path_loss, Residuals(fit.place, fit.residual_db, fit.weight, variance, noise), usual_dbm, growth
-        )
+        from_pose = fit.path_loss._replace(coefficients=shared) if survey.ap.position else None
+        path_loss = from_pose if from_pose and not len(fit.place) else fit.path_loss
+        residuals = Residuals(fit.place, fit.residual_db, fit.weight, variance, noise)
+        return RssiTrend(path_loss, residuals, usual_dbm, growth, from_pose)
 
-    return [pooled(fit) if fit else None for fit in fits]
+    return [pooled(fit, survey) if fit else None for fit, survey in zip(fits, surveys, strict=True)]
 
 
 def _fit_alone(survey: ApSurvey, places: Places, weakest_dbm: float) -> _OwnFit | None:
@@ -110,6 +128,18 @@ def _fit_alone(survey: ApSurvey, places: Places, weakest_dbm: float) -> _OwnFit 
     trend_dbm = path_loss.rssi_dbm(levels.xy, levels.floor)
     repeats_db2 = repeat_squares(measured.value - mean_dbm[member], counts[member])
     return _OwnFit(path_loss, place, trend_dbm, mean_dbm - trend_dbm, levels.weight, repeats_db2)
+
+
+def _shared_coefficients(posed: list[_OwnFit], places: Places) -> Coefficients:
+    """The prior's, at the level that the survey's device has over all APs."""
+    excess_db = [np.empty(0)]
+    for fit in posed:
+        expected_dbm = fit.path_loss._replace(coefficients=PRIOR).rssi_dbm(
+            places.xy[fit.place], places.floor[fit.place]
+        )
+        excess_db.append(fit.trend_dbm + fit.residual_db - expected_dbm)
+    every_db = np.concatenate(excess_db)
+    return PRIOR._replace(rssi_1m_dbm=PRIOR.rssi_1m_dbm + float(every_db.mean())) if len(every_db) else PRIOR
 
 
 def _squares(fit: _OwnFit) -> Real:

@@ -1,1 +1,1 @@
-"""The connection to the broker, and the embedded broker."""
+"""The connection to the broker."""

@@ -68,6 +68,12 @@ def write_eagerly(client: aiomqtt.Client) -> None:
     paho.on_socket_unregister_write = on_written
 
 
+def cork(client: aiomqtt.Client, *, is_corked: bool) -> None:
+    if connection := paho_of(client).socket():
+        with contextlib.suppress(OSError):
+            socket.socket.setsockopt(connection, socket.IPPROTO_TCP, socket.TCP_CORK, is_corked)  # type: ignore[call-overload]
+
+
 def abort(client: aiomqtt.Client) -> None:
     """A goodbye would wait behind any backlog, and aiomqtt leaves a connection open when it times out."""
     paho = paho_of(client)

@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import math
 import random
 import secrets
 import socket
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
 
 import aiomqtt
 from paho.mqtt.client import MQTTMessageInfo
@@ -21,10 +23,11 @@ from fpstream.service.mqtt.login import Login
 TIMEOUT_S = 3.0  # a broker that takes longer to answer is stalled
 BACKOFF_S = 0.1, 1.5
 PROBE_S = 0.25, 2.0  # between round trips: under heavy traffic, and otherwise
+STALL_S = 1.0  # a broker that leaves a question unanswered for this long is holding readings back too
 BEHIND_S, BEHIND_MESSAGES = 0.5, 1000  # a round trip that waits this long behind this many messages means a backlog
 RECEIVE_BUFFER_BYTES = 1 << 19  # what waits in the kernel cannot be shed
 MAX_UNACKNOWLEDGED = 20_000
-MAX_IN_FLIGHT = 50  # the embedded broker stalls at 100
+MAX_IN_FLIGHT = 50
 KEEPALIVE_S = 10
 JITTER = 0.3  # of the back-off, so that workers do not all return at once
 STABLE_S = 10.0  # after a connection that lasted this long, the back-off starts over
@@ -47,6 +50,8 @@ class Link:
         self.will: tuple[str, bytes] | None = None
         self.error: str | None = "not connected yet"
         self.connections = self.backlogs = self._received = 0
+        self.is_stalled = False  # until the broker next answers, on this connection or another
+        self.stalled_until_s = -math.inf
         self._client: aiomqtt.Client | None = None
         self._log = Sparing()
         self._addresses = deque(login.settings.addresses)
@@ -54,6 +59,20 @@ class Link:
     @property
     def connected(self) -> bool:
         return self._client is not None
+
+    @property
+    def is_deaf(self) -> bool:
+        return self.is_stalled or self._client is None
+
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        """What is published within reaches the broker in one piece, so that a kill cannot come between."""
+        client = self._client
+        if client:
+            internals.cork(client, is_corked=True)
+        yield
+        if client:
+            asyncio.get_running_loop().call_soon(partial(internals.cork, client, is_corked=False))
 
     def publish(self, topic: str, payload: bytes, qos: int = 0, *, retain: bool = False) -> MQTTMessageInfo | None:
         """Queue a message. None if there is no connection."""
@@ -108,6 +127,7 @@ class Link:
             if self.error:
                 log.info("connected", link=self._name, broker="{}:{}".format(*self._addresses[0]))
             self._client, self.error, self.connections = client, None, self.connections + 1
+            self._end_stall()
             self.on_change()
             await _first_to_end(self._probe(client), self._until_closed(client))
         except aiomqtt.MqttCodeError as error:
@@ -145,6 +165,10 @@ class Link:
         self._received += 1
         self._on_message(topic.decode(errors="replace"), payload, retained)
 
+    def _end_stall(self) -> None:
+        if self.is_stalled:
+            self.is_stalled, self.stalled_until_s = False, time.monotonic()
+
     async def _until_closed(self, client: aiomqtt.Client) -> None:
         with contextlib.suppress(aiomqtt.MqttError):
             await anext(client.messages)
@@ -154,8 +178,12 @@ class Link:
         """The answer to a subscription queues behind all that the broker has sent, so it measures the backlog."""
         probed_s, probed_at = time.monotonic(), self._received
         while True:
-            await asyncio.sleep(PROBE_S[0] if self._sheds and self._received != probed_at else 1.0)
-            if time.monotonic() - probed_s < PROBE_S[1] and self._received - probed_at < BEHIND_MESSAGES / 2:
+            before = self._received
+            await asyncio.sleep(PROBE_S[0] if self._sheds and before != probed_at else 1.0)
+            is_calm = self._received - probed_at < BEHIND_MESSAGES / 2 and not (
+                self._sheds and self._received == before
+            )
+            if time.monotonic() - probed_s < PROBE_S[1] and is_calm:
                 continue
             probed_s, probed_at = time.monotonic(), self._received
             answer = asyncio.ensure_future(client.subscribe(f"{self._login.settings.prefix}/probe", timeout=60))
@@ -165,11 +193,13 @@ class Link:
                     before = self._received
                     await asyncio.wait([answer], timeout=BEHIND_S)
                     quiet_s = quiet_s + BEHIND_S if self._received == before else 0.0
+                    self.is_stalled |= quiet_s >= STALL_S and not answer.done()
                     if quiet_s >= TIMEOUT_S:
                         raise FpstreamError("it has stopped answering")
                     if self._sheds and not answer.done() and self._received - probed_at > BEHIND_MESSAGES:
                         raise _BehindError
                 answer.result()
+                self._end_stall()
             finally:
                 answer.cancel()
 

@@ -1,46 +1,38 @@
-"""Publishes fixes and events."""
+"""Publishes fixes, and leaves none retained on the broker for a device that has gone."""
 
-from collections import deque
-from collections.abc import Callable
-from typing import NamedTuple
+import asyncio
+import contextlib
 
 import msgspec
 
 from fpstream.config.schema import Config
-from fpstream.model.fixes import Event
+from fpstream.model.errors import FpstreamError
+from fpstream.pipeline.devices import Devices
 from fpstream.pipeline.step import Results
-from fpstream.service.mqtt.link import Link
-from fpstream.wire.homeassistant import Trackers
+from fpstream.service.mqtt.link import Link, connected
 
-MAX_HELD_EVENTS = 10_000
 BATCH_FIXES = 1000  # keeps a `fixes` message well under 1 MiB
-
-
-class _Sent(NamedTuple):
-    event: Event
-    has_arrived: Callable[[], bool]
-    connection: int
+SWEEP_QUIET_S = 0.5  # the broker has sent all its retained fixes once none has come for this long
 
 
 class Publisher:
-    """A fix that finds no connection is dropped, since it would be stale. An event is kept until the broker has it."""
+    """A fix that finds no connection is dropped, since it would be stale."""
 
-    def __init__(self, config: Config, link: Link, status_topic: str) -> None:
-        self._link, self._prefix = link, config.mqtt.prefix
-        self.settings = config.output
-        self.trackers = Trackers(config.home_assistant, self._prefix, status_topic) if config.home_assistant else None
-        self.fixes = self.events = 0
-        self._held: deque[Event] = deque(maxlen=MAX_HELD_EVENTS)
-        self._sent: deque[_Sent] = deque()
+    def __init__(self, config: Config, link: Link, devices: Devices) -> None:
+        self.config = config
+        self._link, self._devices, self._prefix = link, devices, config.mqtt.prefix
+        self.fixes = 0
+        self.sweep_wanted = asyncio.Event()
 
-    def announce(self) -> None:
-        for topic, payload, retain in self.trackers.discovery() if self.trackers else ():
-            self._link.publish(topic, payload, 1, retain=retain)
+    @property
+    def retains(self) -> bool:
+        return self.config.output.retain and not self.config.output.batch
 
-    def __call__(self, results: Results, now_s: float) -> None:
-        publish, prefix, settings, fixes = self._link.publish, self._prefix, self.settings, results.fixes
-        if results.lost:  # first, since a device that is lost may be back in the same step
-            self._send(results.lost)
+    def __call__(self, results: Results, _now_s: float) -> None:
+        publish, prefix, settings, fixes = self._link.publish, self._prefix, self.config.output, results.fixes
+        if results.gone and self.retains:  # first, since a device that is lost may be back in the same step
+            for device in results.gone:
+                self._clear(device.id)
         encode = msgspec.json.encode if settings.encoding == "json" else msgspec.msgpack.encode
         if settings.batch:
             for start in range(0, len(fixes), BATCH_FIXES):
@@ -49,24 +41,30 @@ class Publisher:
             for fix in fixes:
                 publish(f"{prefix}/fix/{fix.device}", encode(fix), retain=settings.retain)
         self.fixes += len(fixes)
-        if results.crossings or self._held or self._sent:
-            self._send(results.crossings)
-        for topic, payload, retain in self.trackers.updates(results.lost, fixes, now_s) if self.trackers else ():
-            publish(topic, payload, retain=retain)
 
-    def _send(self, events: list[Event]) -> None:
-        link, prefix, held, sent = self._link, self._prefix, self._held, self._sent
-        while sent and sent[0].has_arrived():
-            sent.popleft()
-            self.events += 1
-        if sent and sent[0].connection != link.connections:
-            held.extendleft(unanswered.event for unanswered in reversed(sent))
-            sent.clear()
-        held += events
-        while held:
-            event = held[0]
-            if (receipt := link.publish(f"{prefix}/event/{event.device}", msgspec.json.encode(event), 1)) is None:
-                break
-            sent.append(_Sent(held.popleft(), receipt.is_published, link.connections))
-            if self.settings.retain and event.event == "lost":
-                link.publish(f"{prefix}/fix/{event.device}", b"", retain=True)
+    async def run(self) -> None:
+        """Where workers retain fixes, none knows whose one is, and each clears those that it has stored as its own."""
+        while await self.sweep_wanted.wait():
+            self.sweep_wanted.clear()
+            if not (self.config.workers and self.retains):
+                with contextlib.suppress(FpstreamError):  # the next connection tries again
+                    await self._sweep()
+
+    async def _sweep(self) -> None:
+        """Clear what an earlier run or setting has left."""
+        has_more = True
+
+        def receive(topic: str, _payload: bytes, retained: bool) -> None:
+            nonlocal has_more
+            has_more |= retained
+            device = topic.rpartition("/")[2]
+            if retained and not (self.retains and device in self._devices):
+                self._clear(device)
+
+        async with connected(self.config.mqtt, [(f"{self._prefix}/fix/+", 0)], receive):
+            while has_more:
+                has_more = False
+                await asyncio.sleep(SWEEP_QUIET_S)
+
+    def _clear(self, device: str) -> None:
+        self._link.publish(f"{self._prefix}/fix/{device}", b"", retain=True)

@@ -123,11 +123,13 @@ class SurveyDesk:
             if known := await self._store.run(lambda sql: samples.find_mark(sql, mark)):
                 ack = Ack(mark.id, True, samples=known[1]) if known[0] else Ack(mark.id, False, CONFLICT)
             else:
-                end_s = collection.start_s + mark.seconds + self._marks.window_s + RELAY_S * bool(self._config.workers)
+                end_s = collection.end_s + RELAY_S * bool(self._config.workers)
                 while (left_s := end_s - time.monotonic()) > 0 and mark.id not in self._cancelled:
                     await asyncio.sleep(min(left_s, CANCEL_POLL_S))
-                self._marks.finish(collection, time.monotonic())
-                ack = Ack(mark.id, False, f"no AP heard {mark.device} during the mark", retry=True)
+                self._marks.finish(collection)
+                heard = "too few APs" if collection.pending else "no AP"
+                cause = f"{heard} heard {mark.device} during the mark. One that seldom transmits needs more seconds"
+                ack = Ack(mark.id, False, cause, retry=True)
                 if mark.id in self._cancelled:
                     ack = Ack(mark.id, False, "the mark was cancelled")
                 elif collection.scans:
@@ -136,7 +138,7 @@ class SurveyDesk:
         except StoreError as error:
             ack = Ack(mark.id, False, str(error), retry=True)
         finally:
-            self._marks.finish(collection, time.monotonic())
+            self._marks.finish(collection)
             del self._marking[mark.id]
             self._cancelled.discard(mark.id)
         self._acknowledge(ack)

@@ -32,6 +32,7 @@ class MapKeeper:
         self.on_map: Callable[[int, bytes], None] = lambda version, data: None
         self.counts = samples.Counts(0, 0, 0)
         self.error: str | None = None
+        self.store_error: str | None = None
         self.rebuilds = {"ok": 0, "rejected": 0, "failed": 0}
         self.rebuild_s = 0.0
         self._newest: maps.Version | None = None
@@ -58,10 +59,12 @@ class MapKeeper:
             while True:
                 try:
                     await self._look()
+                    self.store_error = None
                 except FpstreamError as error:
+                    self.store_error = str(error)
                     self._log.warn("look", "the store cannot be read", cause=str(error))
                 stale = self._is_stale()
-                if stale and not self.rebuilding and self._is_due(time.monotonic()):
+                if stale and not (self.rebuilding or self.store_error) and self._is_due(time.monotonic()):
                     self._rebuilding = tasks.create_task(self._rebuild())
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(QUIET_S / 2 if stale else POLL_S):

@@ -1,4 +1,7 @@
-"""Collects the live readings of devices that a surveyor has marked as standing at a known place."""
+"""Collects the live readings of devices that a surveyor has marked as standing at a known place.
+
+The device stands still, so a sample is simply one reading from each AP, however late or out of step they are.
+"""
 
 import math
 from collections.abc import Callable
@@ -6,13 +9,15 @@ from dataclasses import dataclass, field
 
 from fpstream.config.schema import Config
 from fpstream.model.observations import Batch
-from fpstream.pipeline.grouping import Grouper
-from fpstream.pipeline.liveness import Liveness
+from fpstream.pipeline.grouping.history import is_most
+from fpstream.pipeline.intake import Intake
+from fpstream.wire import adapters
 from fpstream.wire.raw import RawReading, as_sent
 from fpstream.wire.survey import Mark
 
 MAX_SAMPLES = 100  # of one mark, spread over its time; more at one place add nothing
 MAX_BYTES = 16 << 20  # of one mark's snapshots
+GRACE_S = 0.1  # for the rest of the last transmission
 
 Scan = dict[str, RawReading]
 
@@ -21,9 +26,14 @@ Scan = dict[str, RawReading]
 class Collection:
     mark: Mark
     start_s: float
+    end_s: float
     scans: list[Scan] = field(default_factory=list)
     bytes: int = 0
     next_s: float = -math.inf
+    pending: Scan = field(default_factory=dict)  # the sample that is being filled,
+    pending_aps: int = 0
+    pending_s: float = 0.0  # and when its latest reading was measured
+    seqs: dict[int, int | None] = field(default_factory=dict)  # each AP's last
 
     def add(self, scan: Scan) -> bool:
         if room := len(self.scans) < MAX_SAMPLES and self.bytes < MAX_BYTES:
@@ -33,41 +43,47 @@ class Collection:
 
 
 class Marks:
-    def __init__(self, config: Config, liveness: Liveness) -> None:
-        self._ap_ids = config.site.ap_ids
-        # With a window of 0 the APs report out of step, and a sample is what they say within `max_age_s`.
-        self.window_s = config.grouping.window_s or config.grouping.max_age_s
-        self._grouper: Grouper[RawReading] = Grouper(liveness, self.window_s, 0.0, 4 * config.limits.marks)
+    def __init__(self, config: Config, intake: Intake) -> None:
+        self._ap_ids, self._grouper = config.site.ap_ids, intake.grouper
+        self._settling_s = adapters.smoothing_s(config)
         self.open: dict[str, Collection] = {}  # by device
         self.on_scan: Callable[[Mark, Scan], None] = lambda mark, scan: None
 
     def start(self, mark: Mark, now_s: float) -> Collection:
-        collection = self.open[mark.device] = Collection(mark, now_s)
+        """Where readings are means over some time, it lasts that much longer: they first hold the way there."""
+        end_s = now_s + self._settling_s + mark.seconds + GRACE_S
+        collection = self.open[mark.device] = Collection(mark, now_s, end_s)
         return collection
 
     def observe(self, batches: list[Batch]) -> None:
-        if not self.open:
-            return
-        self._collect(batches[0].received_s)
-        for batch in batches:
+        """Once the pipeline has given each reading its moment."""
+        for batch in batches if self.open else ():
             for row, reading in enumerate(batch.readings):
                 collection = self.open.get(reading.device)
-                during = collection and 0 <= batch.received_s - collection.start_s <= collection.mark.seconds
-                if during and (raw := as_sent(batch, row)):
-                    self._grouper.add(reading.device, batch.ap, raw, batch.received_s, reading.seq, reading.checksum)
-        self._collect(batches[-1].received_s)
+                is_during = collection and collection.start_s + batch.smoothing_s <= reading.time_s <= collection.end_s
+                if collection and is_during and (raw := as_sent(batch, row)):
+                    self._take(collection, batch.ap, raw, reading.seq, reading.time_s)
 
-    def finish(self, collection: Collection, now_s: float) -> None:
-        """Call a window after the mark's end."""
-        self._collect(now_s)
+    def finish(self, collection: Collection) -> None:
         if self.open.get(collection.mark.device) is collection:
             del self.open[collection.mark.device]
+            self._close_sample(collection)
 
-    def _collect(self, now_s: float) -> None:
-        for group in self._grouper.due(now_s):
-            collection = self.open.get(group.device)
-            if collection and group.opened_s >= max(collection.start_s, collection.next_s):
-                collection.next_s = group.opened_s + collection.mark.seconds / MAX_SAMPLES
-                scan = {self._ap_ids[ap]: reading for ap, reading in group.readings.items()}
-                if collection.add(scan):
-                    self.on_scan(collection.mark, scan)
+    def _take(self, collection: Collection, ap: int, raw: RawReading, seq: int | None, time_s: float) -> None:
+        is_repeat = seq is not None and seq == collection.seqs.get(ap) and time_s - collection.pending_s < GRACE_S / 2
+        if collection.pending_aps >> ap & 1 and not is_repeat:
+            self._close_sample(collection)
+        collection.pending[self._ap_ids[ap]] = raw
+        collection.pending_aps |= 1 << ap
+        collection.pending_s, collection.seqs[ap] = time_s, seq
+
+    def _close_sample(self, collection: Collection) -> None:
+        """Not with too few of the APs that hear the device: the map would take the others for silent."""
+        hearing = self._grouper.aps_hearing(collection.mark.device) | collection.pending_aps
+        if not is_most(collection.pending_aps, hearing):
+            return
+        scan, collection.pending, collection.pending_aps = collection.pending, {}, 0
+        if collection.pending_s >= collection.next_s:
+            collection.next_s = collection.pending_s + (collection.end_s - collection.start_s) / MAX_SAMPLES
+            if collection.add(scan):
+                self.on_scan(collection.mark, scan)

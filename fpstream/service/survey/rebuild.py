@@ -21,6 +21,7 @@ from fpstream.radiomap.file import decode_map, encode_map
 from fpstream.service import children
 from fpstream.storage import maps, samples
 from fpstream.storage.database import Database
+from fpstream.tables.csvfile import some
 
 REJECTED = 3  # the exit code when trying again with the same survey would not help
 
@@ -35,7 +36,8 @@ def rebuild(job: Job) -> int:
     """Returns the new version."""
     site, key, previous = job.site, maps.site_key(job.site), None
     with Database(Path(job.folder), create=False, verify=False) as database:
-        survey, _, counts = samples.load(database, site.ap_ids)
+        survey, ap_ids, counts = samples.load(database, site.ap_ids)
+        orphaned = tuple(ap_ids[len(site.aps) :])
         is_in_config = survey.scans.ap < len(site.aps)
         survey = replace(survey, scans=survey.scans.keep(is_in_config))
         with database.transaction(write=False) as sql:
@@ -47,8 +49,13 @@ def rebuild(job: Job) -> int:
         entry, data = maps.Version(0, time.time(), 0, counts.revision, counts.removals, key), b""
         if can_map(site, survey):
             radio_map = build_map(site, survey, previous)
+            radio_map = radio_map.with_header(
+                quality=msgspec.structs.replace(radio_map.header.quality, orphaned_aps=orphaned)
+            )
             entry = entry._replace(samples=radio_map.header.samples, error_m=radio_map.header.quality.mean_m)
             data = encode_map(radio_map)
+        elif orphaned:
+            raise MapError(f"the survey is of {some(orphaned)}, which the config lacks. {samples.RENAME}")
         return maps.add(database, entry, data, job.keep)
 
 

@@ -12,6 +12,7 @@ from fpstream.model.fixes import Fix
 from fpstream.model.observations import Batch
 from fpstream.pipeline.step import Results
 from fpstream.service.daemon import Daemon
+from fpstream.wire import adapters
 from fpstream.wire.payloads import Parser
 
 MAX_SHOWN = 2000  # devices; the page says how many more there are
@@ -32,7 +33,6 @@ class Feed:
         self._chosen: dict[str, float] = {}  # the device that each viewer has picked, and when they last asked
         self._angles: dict[str, dict[int, tuple[float, float]]] = {}  # of those: AP -> aoa, and when
         self._heard: dict[str, None] = {}  # devices that can be surveyed with, though they have no fix yet
-        self._swept_s = 0.0
         daemon.positioning.on_results.append(self._note_fixes)
         daemon.positioning.on_batches.append(self._note_readings)
         if daemon.config.http.show_truth:
@@ -58,6 +58,7 @@ class Feed:
         ]
         plans = [{"floor": plan.floor, "bounds": plan.bounds or bounds} for plan in config.plans]
         site = {"bounds": bounds, "floors": sorted(floors), "device_height_m": config.site_table.device_height_m}
+        site["settling_s"] = adapters.smoothing_s(config)
         return site | {"aps": aps, "zones": config.zones, "plans": plans}
 
     def live(self, chosen: str) -> dict[str, Any]:
@@ -83,16 +84,14 @@ class Feed:
             "marks": {device: len(collection.scans) for device, collection in daemon.marks.open.items()},
         }
 
-    def _note_fixes(self, results: Results, now_s: float) -> None:
+    def _note_fixes(self, results: Results, _now_s: float) -> None:
         fixes = results.fixes
+        for device in results.gone:
+            self._fixes.pop(device.id, None)
+            self._true_at_fix.pop(device.id, None)
         self._fixes.update((fix.device, fix) for fix in fixes)
         if self._truth:
             self._true_at_fix |= {fix.device: self._truth[fix.device] for fix in fixes if fix.device in self._truth}
-        if now_s - self._swept_s > 2:
-            since, self._swept_s = time.time() - self._daemon.config.tracking.lost_after_s, now_s
-            newest = list(self._fixes.items())[-self._daemon.config.limits.devices :]
-            self._fixes = {device: fix for device, fix in newest if fix.t > since}
-            self._true_at_fix = {device: xy for device, xy in self._true_at_fix.items() if device in self._fixes}
 
     def _note_readings(self, batches: list[Batch]) -> None:
         if batches[-1].received_s - max(self._chosen.values(), default=-math.inf) > BEARING_S:  # nobody is looking

@@ -1,6 +1,5 @@
 """Prometheus metrics, read from the daemon's own counters at each scrape. Labels are fixed words or configured APs."""
 
-import time
 from collections.abc import Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
@@ -30,16 +29,18 @@ class _Counters(Collector):
 
     def collect(self) -> Iterator[Metric]:
         daemon, pipeline, status = self._daemon, self._daemon.pipeline, self._daemon.status()
+        stale = pipeline.intake.stale + pipeline.intake.grouper.superseded
         for name, about, value in (
             ("readings", "Readings taken in.", pipeline.intake.readings),
             ("shed_readings", "Readings dropped under overload.", daemon.positioning.shed),
             ("backlogs_dropped", "Reconnections made to drop the broker's backlog.", daemon.readings.backlogs),
             ("late_readings", "Readings that came after their group had closed.", pipeline.intake.grouper.late),
-            ("repeated_readings", "Identical snapshots from a stuck AP.", pipeline.intake.grouper.repeated),
+            ("stale_readings", "Readings dropped as too old, or of unknown age.", stale),
+            ("repeated_readings", "Identical readings from a stuck AP.", pipeline.intake.grouper.repeated),
             ("unfixed_groups", "Groups of readings that gave no fix.", pipeline.unfixed),
             ("pipeline_failures", "Internal errors.", daemon.positioning.failures),
-            ("fixes", "Fixes sent out.", daemon.output.fixes),
-            ("events", "Events sent out.", daemon.output.events),
+            ("fixes", "Fixes sent out.", daemon.outputs.publisher.fixes),
+            ("events", "Events sent out.", daemon.outputs.outbox.delivered),
             ("evicted_devices", "Devices dropped at the device limit.", pipeline.devices.evicted),
             ("connections", "Connections made to the broker.", daemon.control.connections),
         ):
@@ -63,14 +64,13 @@ class _Counters(Collector):
             yield _by("rebuilds", "Map rebuilds.", "outcome", daemon.keeper.rebuilds)
             acks = {outcome: daemon.desk.acks[outcome] for outcome in ("ok", "retry", "refused")}
             yield _by("survey_acks", "Survey acknowledgements.", "outcome", acks)
-        live = GaugeMetricFamily("fpstream_ap_live", "1 if the AP published in the last 10 s.", labels=["ap"])
-        pipeline.intake.liveness.expire(time.monotonic())
+        live = GaugeMetricFamily("fpstream_ap_live", "1 if the AP has published lately.", labels=["ap"])
         for n, ap in enumerate(pipeline.site.aps):
             live.add_metric([ap.id], pipeline.intake.liveness.mask >> n & 1)
         about = f"1 for each problem that an AP has: {', '.join(ADVICE)}."
         problem = GaugeMetricFamily("fpstream_ap_problem", about, labels=["ap", "problem"])
         amount = GaugeMetricFamily(
-            "fpstream_ap_problem_amount", "Its size, in degrees or dB.", labels=["ap", "problem"]
+            "fpstream_ap_problem_amount", "Its size, in degrees, dB or seconds.", labels=["ap", "problem"]
         )
         for labels, size in {(found.ap, found.problem): found.amount for found in status.ap_problems[::-1]}.items():
             problem.add_metric(labels, 1)

@@ -69,7 +69,7 @@ class Follower:
                 marks.open.pop(mark.device, None)
             elif mark.device not in marks.open and len(marks.open) < self._max_marks:
                 collection, loop = marks.start(mark, time.monotonic()), asyncio.get_running_loop()
-                loop.call_later(mark.seconds + marks.window_s, lambda: marks.finish(collection, time.monotonic()))
+                loop.call_at(collection.end_s, marks.finish, collection)
 
     def _relay(self, mark: Mark, scan: Scan) -> None:
         self._link.publish(f"{self._prefix}/survey/relay", msgspec.msgpack.encode(Relayed(mark, scan)), 1)

@@ -9,6 +9,7 @@ const UNITS = { coverage: "%", error: " m", rssi: " dBm", angle: "°" };
 const $ = (id) => document.getElementById(id);
 const canvas = $("map");
 const scene = { site: null, live: null, plans: [], trails: new Map(), layer: null };
+const settling = () => (scene.site.settling_s ? `, also for the first ${scene.site.settling_s} s, in which readings settle` : "");
 let view = null, siteKey = "", drawing = false, recording = "";
 
 if (location.hash.startsWith("#token=")) {
@@ -92,7 +93,7 @@ function show(live) {
   $("details").textContent = fix
     ? `(${fix[1].toFixed(2)}, ${fix[2].toFixed(2)}) ± ${fix[7].toFixed(2)} m on floor ${fix[3]}${fix[9].length ? `, in ${fix[9].join(", ")}` : ""}`
     : "";
-  if (recording) $("outcome").textContent = `Stand still: ${live.marks[recording] ?? 0} samples so far…`;
+  if (recording) $("outcome").textContent = `Stand still${settling()}: ${live.marks[recording] ?? 0} samples so far…`;
   const error = status.held_out_error_m, waiting = status.samples - status.map_samples;
   $("accuracy").textContent =
     (error === null ? "The error is known once the map holds five places." : `Cross-validated error: ${error.toFixed(2)} m. Stop when it no longer falls.`) +

@@ -1,0 +1,1 @@
+"""From readings that come one by one to scans. Sets of APs are bit masks."""

@@ -1,0 +1,41 @@
+"""Readings with no time of their own that come in a burst are of unknown age, so each AP's last stands for them all."""
+
+from fpstream.model.observations import Reading
+from fpstream.pipeline.grouping.group import Group
+from fpstream.pipeline.grouping.history import History
+
+AT_ONCE_S = 0.005  # no radio reports one device again this soon
+STALL_BEATS, STALL_S = 2.5, 0.5  # after a silence this long, what comes may be a backlog,
+STEADY_GROUPS = 5  # if the device had kept its beat for this many groups
+WAIT_S = 0.05  # for the rest of a burst
+
+
+def follows_at_once(group: Group, reading: Reading, ap: int) -> bool:
+    return reading.time_s - group.readings[ap].time_s < AT_ONCE_S
+
+
+def may_be_backlog(group: Group, history: History) -> bool:
+    """For the group that ends a silence."""
+    if group.is_timed or not history.last or history.groups < STEADY_GROUPS:
+        return False
+    return group.time_s - history.last.time_s > max(STALL_S, STALL_BEATS * history.beat_s)
+
+
+def supersede(group: Group, reading: Reading, ap: int) -> bool:
+    """Drop that AP's earlier reading, if the group has one, and wait for more."""
+    if not (older := group.readings.get(ap)):
+        return False
+    older.observations = []
+    group.replaced += 1
+    group.seq = None if group.seq is None else reading.seq
+    group.time_s = reading.time_s
+    group.deadline_s = reading.time_s + WAIT_S
+    return True
+
+
+def settle(group: Group, history: History) -> None:
+    """Even the last reading of a burst has waited, for half the time between two on average."""
+    history.is_bursty = group.replaced > 0
+    if group.replaced:
+        transmissions = 1 + group.replaced / len(group.readings)
+        group.doubt_s = group.readings[group.first_ap].gap_s / transmissions / 2

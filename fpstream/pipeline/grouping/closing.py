@@ -1,0 +1,78 @@
+"""What becomes of a group that has closed: its moment, whether it gives a scan, and what else that scan holds."""
+
+from statistics import fmean, median, pstdev
+
+from fpstream.pipeline.grouping.group import Group
+from fpstream.pipeline.grouping.history import LEAST_FRESH_S, History, is_most
+from fpstream.pipeline.grouping.numbering import Numbering
+from fpstream.pipeline.liveness import members
+
+NEXT_BEATS = 1.5  # within this, a device that most APs report in step will have its next fix anyway
+TELLING_APS = 3  # a new device's first group of this many is no chance meeting of APs that are out of step
+
+
+def settle_moment(group: Group, history: History) -> None:
+    """For a group whose readings' times differ. Those that are of one transmission are given one time."""
+    times_s = [reading.time_s for reading in group.readings.values()]
+    if group.seq is not None:
+        _move_to(group, min(median(times_s), group.arrived_s))
+    elif not group.is_timed and is_most(group.mask, history.heard | group.mask):
+        # Whether they were measured together or only arrived so, this is close.
+        group.doubt_s = pstdev(times_s)
+        _move_to(group, fmean(times_s))
+    group.time_s = max(reading.time_s for reading in group.readings.values())
+
+
+def _move_to(group: Group, time_s: float) -> None:
+    group.is_spread = False
+    for reading in group.readings.values():
+        reading.time_s = time_s
+
+
+def gives_fix(group: Group, history: History) -> bool:
+    """Also counts its `seq`, of which each gives one fix even where it does not say what belongs together."""
+    if (seq := group.readings[group.first_ap].seq) is not None:
+        numbering = history.numbering = history.numbering or Numbering(seq, group.time_s, 0)
+        if group.seq is None and seq == numbering.newest and numbering.aps and not numbering.aps & group.mask:
+            return False
+        numbering.advance(seq, group.time_s, group.mask)
+    return not _is_straggler(group, history)
+
+
+def _is_straggler(group: Group, history: History) -> bool:
+    """Whether it came between two transmissions that most APs report together. Alone, it would give a worse fix."""
+    last = history.told
+    if not last or last.mask & group.mask or not is_most(last.mask, history.heard | group.mask):
+        return False
+    return group.time_s - last.time_s < (NEXT_BEATS * history.beat_s or LEAST_FRESH_S)
+
+
+def complete(group: Group, history: History, max_age_s: float | None, *, carries_all: bool) -> None:
+    """A group of most APs only takes in readings that no scan has had. A lesser one takes all that are fresh."""
+    before = history.latest.get(first_ap := group.first_ap)
+    if before and (gap_s := group.readings[first_ap].time_s - before.time_s) > 0:
+        history.note_gap(gap_s)
+    history.groups += 1
+    history.latest.update(group.readings)
+    history.heard |= group.mask
+    history.unspent &= ~group.mask
+    if history.heard != group.mask:
+        history.let_age(history.heard & ~group.mask, group.time_s, max_age_s)
+    if is_most(group.mask, history.heard) and not carries_all:
+        history.in_step |= group.mask
+        taken = history.unspent
+    else:
+        taken = history.heard & ~group.mask
+    if taken:
+        group.earlier = {ap: history.latest[ap] for ap in members(taken)}
+        group.novelty = group.mask.bit_count() / (group.mask | taken).bit_count()
+    history.unspent = 0
+    group.missing = history.heard & ~group.mask & ~taken
+    has_had_a_round = 0 < history.beat_s <= group.time_s - history.since_s
+    group.silence_counts = has_had_a_round or len(group.readings) >= TELLING_APS
+    history.last = group
+    if group.is_told:
+        history.told = group
+    else:
+        history.in_step &= ~group.mask
+    history.settle_awaited()

@@ -1,0 +1,78 @@
+"""Readings that come after others of their transmission: what they show of their AP, and which are worth a wait."""
+
+from fpstream.model.observations import Reading
+from fpstream.pipeline.grouping.group import SAME_S, Group
+from fpstream.pipeline.grouping.history import History, is_most
+from fpstream.pipeline.liveness import members
+from fpstream.pipeline.timing.pace import Paces
+
+MAX_PATIENCE_S = 3.0  # that a group waits for APs that lag
+FLUSH_BEATS = 0.6  # the newest reading of a burst has waited for up to a beat
+
+
+class Lateness:
+    def __init__(self, paces: Paces) -> None:
+        self._paces = paces
+
+    def note_joining(self, group: Group, reading: Reading, ap: int, received_s: float) -> None:
+        """For a reading that arrives after its group's moment, or has another."""
+        group.is_spread |= abs(reading.time_s - group.time_s) > SAME_S
+        moment_s = reading.time_s if group.seq is None else min(reading.time_s, group.arrived_s)
+        self._paces.of[ap].note_delay(received_s - moment_s)
+
+    def is_late(
+        self, history: History, reading: Reading, ap: int, received_s: float, is_timed: bool, window_s: float
+    ) -> bool:
+        """Whether it belongs to a group that has closed. If so, it is given that moment, and kept for the next scan."""
+        if not (last := history.last):
+            return False
+        bit, pace, after_s = 1 << ap, self._paces.of[ap], reading.time_s - last.time_s
+        if reading.seq is not None and history.numbering and self._paces.seq_is_moment:
+            waited_s = received_s - last.arrived_s
+            moment_s = history.numbering.moment_of(reading.seq, bit, waited_s, pace.peak_delay_s)
+            if moment_s is None:
+                return history.numbering.newest == reading.seq and waited_s < window_s / 2
+            if reading.seq == last.seq and after_s > window_s and pace.agrees_with(self._paces.of[last.first_ap]):
+                self._paces.seq_is_moment = False  # two clocks that agree give one `seq` two moments
+                return False
+            reading.time_s = moment_s
+        elif last.mask & bit:
+            if after_s >= 0 or not (is_timed or pace.hidden_lag_s):
+                return False
+        elif is_timed and after_s > window_s and self._has_same_t(last, reading, ap):
+            pace.hidden_lag_s += after_s
+            reading.time_s = last.time_s
+        elif after_s >= 0 and (
+            after_s >= history.closeness_s(window_s) / 2 or not is_most(last.mask, history.heard | bit)
+        ):
+            return False
+        pace.note_delay(delay_s := received_s - reading.time_s)
+        if not last.mask & bit:
+            history.keep_for_later(ap, reading, in_step=delay_s < history.wait_s(window_s))
+        return True
+
+    def wait_for_laggards(self, group: Group, expected: int, window_s: float) -> None:
+        """Only where the prompt APs are too few for a fix, and the others' readings can be matched to the group."""
+        paces, can_match = self._paces.of, group.seq is not None or group.is_timed
+        awaited = members(expected & ~group.mask)
+        delays_s = {ap: paces[ap].peak_delay_s if can_match else paces[ap].hidden_lag_s for ap in awaited}
+        if not (laggards := sum(1 << ap for ap, delay_s in delays_s.items() if delay_s > window_s)):
+            return
+        if group.arrived_s - group.time_s > window_s:
+            laggards |= group.mask
+        if not is_most(expected & ~laggards, expected):
+            group.is_patient = True
+            longest_s = min(max(delays_s.values()), MAX_PATIENCE_S)
+            group.deadline_s = max(group.deadline_s, group.time_s + longest_s + window_s)
+
+    def settle_patient(self, group: Group, history: History, window_s: float) -> None:
+        """If even its first AP is often late, all send in bursts, and none shows the true moment."""
+        pace = self._paces.of[group.first_ap]
+        if pace.peak_delay_s - pace.hidden_lag_s > window_s:
+            group.doubt_s = (FLUSH_BEATS if group.is_timed else 2 * FLUSH_BEATS) * history.beat_s
+
+    def _has_same_t(self, group: Group, reading: Reading, ap: int) -> bool:
+        """Then they are of one transmission, and the clocks are right: no two wrong ones would say so."""
+        paces, first_ap = self._paces.of, group.first_ap
+        apart_s = paces[ap].own_time(reading.time_s) - paces[first_ap].own_time(group.readings[first_ap].time_s)
+        return group.is_timed and abs(apart_s) < SAME_S

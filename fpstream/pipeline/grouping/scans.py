@@ -1,0 +1,46 @@
+"""From closed groups to scans, in which each observation has its age."""
+
+import math
+from itertools import chain
+
+from fpstream.model.observations import MOSTLY_NEW, Observation, Scans, Timing, Transmissions
+from fpstream.pipeline.grouping.group import Group
+from fpstream.pipeline.liveness import members
+from fpstream.pipeline.timing.pace import Paces
+
+UNSEEN_SHARE = 0.35  # of the readings' mean age: how long a turn goes unseen by the few that are new
+MAX_UNSEEN_S = 0.3  # older readings count for little in any case
+
+
+def transmissions_of(groups: list[Group], paces: Paces) -> Transmissions:
+    scans, timings = [], []
+    for group in groups:
+        timing = Timing(group.time_s, group.novelty, group.silence_counts, max(group.doubt_s, paces.doubt_s))
+        timing.is_told = group.is_told
+        if group.earlier or group.is_spread:
+            scan = _with_ages(group)
+            timing.doubt_s = math.hypot(timing.doubt_s, _unseen_s(group))
+        else:
+            scan = [*chain.from_iterable([reading.observations for reading in group.readings.values()])]
+        if group.missing:
+            scan.extend(map(Observation.unknown, members(group.missing)))
+        if paces.any_smoothed:
+            timing.smoothing_s = max(paces.of[ap].smoothing_s for ap in group.readings)
+        scans.append(scan)
+        timings.append(timing)
+    return Transmissions([group.device for group in groups], Timing.array(timings), Scans.of(scans))
+
+
+def _with_ages(group: Group) -> list[Observation]:
+    return [
+        Observation(ap, observation.kind, observation.value, observation.variance, group.time_s - reading.time_s)
+        for ap, reading in (group.readings | (group.earlier or {})).items()
+        for observation in reading.observations
+    ]
+
+
+def _unseen_s(group: Group) -> float:
+    if not group.earlier or group.novelty > MOSTLY_NEW:
+        return 0.0
+    total_s = sum(group.time_s - reading.time_s for reading in group.earlier.values())
+    return min(UNSEEN_SHARE * total_s / (len(group.earlier) + len(group.readings)), MAX_UNSEEN_S)

@@ -1,0 +1,1 @@
+"""When each reading was measured, and how each AP keeps time."""

@@ -1,0 +1,69 @@
+"""Reads an AP's clock without trusting it.
+
+A message arrives at t + offset + delay, and the delay is never negative. So the least recent value of arrival − t is
+the offset, and what a message exceeds it by is how long it was held up. A delay that never ends looks like an offset.
+"""
+
+import math
+
+SPAN_S, SPAN_MESSAGES = (
+    1.0,
+    3,
+)  # a backlog has caught up within this, so a delay that outlasts it is a step of the clock
+STEP_S = 0.25  # less than this is drift or jitter,
+DRIFT_SHARE = 0.1  # of which each span takes over this much
+DISORDER_S = 0.05  # one AP's messages may overtake each other by this much
+DISORDER_KEPT = 0.8  # from one span to the next, of what its bursts have shown
+WHOLE_S = 1e-9  # a clock that only ever moves by whole seconds says less than the arrival does
+
+
+class Clock:
+    def __init__(self) -> None:
+        self.offset_s = math.inf
+        self.is_usable = False
+        self._is_fine = False
+        self._steps = 0  # spans in a row that ended with one
+        self._newest_t = math.nan
+        self._disorder_s = 0.0  # how old the messages of its bursts are
+        self._span_ends_s = -math.inf
+        self._span_messages = 0
+        self._span_least_s, self._span_most_s = math.inf, -math.inf  # of arrival − t
+
+    def moment(self, t: float, received_s: float) -> float:
+        """When a message was measured, on the receiver's clock. Its arrival, while this clock is not usable."""
+        offset_s = received_s - t
+        if received_s > self._span_ends_s and self._span_messages >= SPAN_MESSAGES:
+            self._end_span(received_s)
+        self._span_messages += 1
+        if offset_s < self._span_least_s:
+            self._span_least_s = offset_s
+        if t != self._newest_t:
+            self._advance(t, offset_s, received_s)
+        if offset_s < self.offset_s:
+            self.offset_s = offset_s
+        return t + self.offset_s if self.is_usable else received_s
+
+    def _advance(self, t: float, offset_s: float, received_s: float) -> None:
+        if not self._is_fine and t % 1 > WHOLE_S and not math.isnan(self._newest_t):
+            self._is_fine = self.is_usable = True
+        if t < self._newest_t:
+            if offset_s - self.offset_s <= self._disorder_s + DISORDER_S + STEP_S:
+                return
+            self.offset_s = offset_s  # it has stepped back
+            self._start_span(received_s)
+        self._span_most_s = max(self._span_most_s, offset_s)
+        self._disorder_s = max(self._disorder_s, self._span_most_s - offset_s)
+        self._newest_t = t
+
+    def _end_span(self, now_s: float) -> None:
+        rise_s = self._span_least_s - self.offset_s
+        self._steps = self._steps + 1 if rise_s > STEP_S else 0
+        self.offset_s += rise_s if self._steps else DRIFT_SHARE * rise_s
+        self.is_usable = self._is_fine and self._steps < 2  # else it stands still, or runs slow
+        self._disorder_s *= DISORDER_KEPT
+        self._start_span(now_s)
+
+    def _start_span(self, now_s: float) -> None:
+        self._span_ends_s = now_s + SPAN_S
+        self._span_messages = 0
+        self._span_least_s, self._span_most_s = math.inf, -math.inf

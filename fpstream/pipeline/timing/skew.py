@@ -1,0 +1,114 @@
+"""Finds, from moving devices, an AP that measures at another moment than its messages say.
+
+With no `seq`, a constant lag looks like an offset of the AP's clock. But an observation made δ later than was assumed
+is off by δ · r, where r is the rate at which the device's motion changes it. So each AP's residuals are scored under a
+range of δ, and one is taken once it is far likelier than none.
+"""
+
+import math
+
+import numpy as np
+
+from fpstream.estimators.protocol import Residual
+from fpstream.model.compiling import compiled
+from fpstream.model.numeric import Index, Real, Record, Records
+from fpstream.model.observations import Scans
+from fpstream.pipeline.timing.pace import Paces
+
+_STEPS_S = np.geomspace(0.05, 0.8, 9)  # a longer lag is found in several steps: a wide range would explain any echo
+SKEWS_S = np.concatenate([-_STEPS_S[::-1], [0.0], _STEPS_S])
+TAIL = 3.0  # Student's degrees of freedom
+MOST_GAIN = 2.0  # so that it takes many observations to prove anything
+SCANS_A_STEP = 8  # bounds the cost
+MEMORY = 150.0  # fresh observations of one AP: with more, the map's own errors would prove a small skew
+BIAS_MEMORY, MOST_BIAS = 30.0, 2.0  # a constant error, as from a wrong heading, is taken out first
+
+# Log likelihood ratios: for a first lag, since every AP is tried every second; and for what there is reason to expect.
+PROOF, LESSER_PROOF = 8.0, 3.0
+STRIDE = 0.6  # of the likeliest skew: the rest is found next time, where too much would upset the others
+LEAST_S, MOST_S = 0.025, 3.0  # a lag below the first is none
+LEAST_SEQ_LAG_S = 0.1  # a seeming lag that is looked into
+MOST_DOUBT_S, DOUBT_KEPT = 0.5, 0.98  # of every scan's time while lags are being found; from one second to the next
+
+
+class Trial(Record, gc=False):
+    """Of one AP."""
+
+    is_open: bool
+    weight: float
+    bias: float  # its mean residual, in standard deviations
+
+
+@compiled
+def _score(start: Index, observations: Records, residuals: Records, tracked: Records, trials: Records, scores: Real) -> None:
+    scans = 0
+    for n in range(len(tracked)):
+        news = tracked[n].news
+        if news == 0 or scans == SCANS_A_STEP:
+            continue
+        scans += 1
+        for k in range(start[n], start[n + 1]):
+            residual: Residual = residuals[k]
+            ap = observations[k].ap
+            trial: Trial = trials[ap]
+            if residual.rate == 0 or not trial.is_open:
+                continue
+            error = residual.deviations - trial.bias
+            trial.bias += news / BIAS_MEMORY * min(max(error, -MOST_BIAS), MOST_BIAS)
+            trial.weight += news
+            for m in range(len(SKEWS_S)):
+                gain = (TAIL + error**2) / (TAIL + (error - SKEWS_S[m] * residual.rate) ** 2)
+                scores[ap, m] += news * (TAIL + 1) / 2 * math.log(min(max(gain, 1 / MOST_GAIN), MOST_GAIN))
+
+
+class Skews:
+    def __init__(self, paces: Paces) -> None:
+        self._paces = paces
+        self._trials = Trial.zeros(len(paces.of))
+        self._scores = np.zeros((len(paces.of), len(SKEWS_S)))
+        self._any_is_open = True
+
+    def observe(self, scans: Scans, residuals: Records, tracked: Records) -> None:
+        if self._any_is_open:
+            _score(scans.start, scans.observations, residuals, tracked, self._trials, self._scores)
+
+    def review(self) -> None:
+        """Once a second."""
+        paces, trials = self._paces, self._trials
+        paces.doubt_s *= DOUBT_KEPT
+        is_by_seq = np.array([pace.has_seq for pace in paces.of]) & paces.seq_is_moment
+        delays_s = np.array([pace.delay_s for pace in paces.of])
+        seems_late = (is_by_seq & (delays_s > LEAST_SEQ_LAG_S)).any()
+        if (seems_late and self._refute_seq(np.flatnonzero(is_by_seq), delays_s)) or self._find_lag(~is_by_seq):
+            self._scores[:] = trials["weight"][:] = 0
+        kept = MEMORY / np.maximum(trials["weight"], MEMORY)
+        self._scores *= kept[:, None]
+        trials["weight"] *= kept
+        trials["is_open"] = ~is_by_seq | seems_late
+        self._any_is_open = bool(trials["is_open"].any())
+
+    def _refute_seq(self, aps: Index, delays_s: Real) -> bool:
+        """APs that seem to lag by their `seq` may in truth measure later, each by as much as it seems to lag."""
+        skews_s = delays_s[aps] - np.median(delays_s[aps])
+        score = sum(np.interp(skew_s, SKEWS_S, self._scores[ap]) for ap, skew_s in zip(aps, skews_s, strict=True))
+        self._paces.seq_is_moment = bool(score < LESSER_PROOF)
+        return not self._paces.seq_is_moment
+
+    def _find_lag(self, is_tried: np.ndarray) -> bool:
+        """One at a time, since an AP's lag shows in the others' residuals too."""
+        paces = self._paces.of
+        lags_s = np.array([pace.hidden_lag_s for pace in paces])
+        proof = np.where((lags_s > 0) | (np.count_nonzero(lags_s) > 1), LESSER_PROOF, PROOF)
+        clearness = is_tried * self._scores.max(axis=1) / proof
+        if clearness[ap := clearness.argmax()] < 1:
+            return False
+        skew_s = STRIDE * SKEWS_S[self._scores[ap].argmax()]
+        lags_s[ap] -= skew_s
+        # Only the APs' differences can be seen, so the promptest is taken to have no hidden lag.
+        is_active = np.array([pace.rate_hz > 0 for pace in paces])
+        lags_s = (lags_s - lags_s.min(initial=lags_s[ap], where=is_active)).clip(max=MOST_S)
+        for pace, lag_s in zip(paces, lags_s.tolist(), strict=True):
+            pace.hidden_lag_s = lag_s if lag_s > LEAST_S else 0.0
+        if (lags_s > LEAST_S).sum() > 1:  # then more are likely still to be found
+            self._paces.doubt_s = max(self._paces.doubt_s, min(abs(float(skew_s)), MOST_DOUBT_S))
+        return True

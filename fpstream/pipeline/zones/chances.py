@@ -1,0 +1,117 @@
+"""The chance that a device is in each zone near it: the share of a fixed set of points, spread as its ellipse is.
+
+The points that a zone holds are a bit mask, so the masks also show which zones overlap there and which compete.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+
+from fpstream.model.matrix import Symmetric, determinant, eigenvalues, symmetric_of
+from fpstream.model.numeric import Index, Real, Records
+from fpstream.model.site import EVERYWHERE, Bounds, Zone
+from fpstream.pipeline.rest import Rest
+
+POINTS = 64
+ALL = (1 << POINTS) - 1
+EDGE_M = 0.3  # no edge is drawn more exactly, nor is a device a point: this widens every ellipse,
+EDGE_SHARE = 0.25  # but by no more than this share of the way from a small zone's edge to its middle
+SURELY_SAMPLED = 1.0  # a zone of this many times an ellipse's 2π σ₁ σ₂ cannot hide between its points
+HOPELESS = 0.02  # a zone that could not get more than this chance is not looked at
+
+
+def _standard_points() -> Real:
+    """(POINTS, 2) of equal weight under a standard Gaussian: a sunflower's spiral."""
+    radius = np.sqrt(-2 * np.log1p(-(np.arange(POINTS) + 0.5) / POINTS))
+    angle = np.arange(POINTS) * math.pi * (3 - math.sqrt(5))
+    return np.column_stack([radius * np.cos(angle), radius * np.sin(angle)])
+
+
+_STANDARD = _standard_points()
+_REACH = float(np.hypot(*_STANDARD.T).max())
+
+
+class Chance(NamedTuple):
+    points: int  # that the zone holds
+    best: float  # the share that it would hold if the device stood in its middle
+
+
+class Chances(NamedTuple):
+    by_zone: dict[str, Chance]
+    on_site: int  # the points within the site's bounds
+
+
+class ZoneIndex:
+    def __init__(self, zones: Sequence[Zone], bounds: Bounds | None) -> None:
+        self._ids = [zone.id for zone in zones]
+        self._numbers = {zone.id: number for number, zone in enumerate(zones)}
+        self._floor_of = [zone.floor for zone in zones]
+        self._bounds = bounds or EVERYWHERE
+        self._polygons = np.array([shapely.polygons(np.array(zone.polygon)) for zone in zones], object)
+        shapely.prepare(self._polygons)
+        self._area_m2 = shapely.area(self._polygons)
+        self._edge_m = np.minimum(EDGE_SHARE * 2 * self._area_m2 / shapely.length(self._polygons), EDGE_M)
+        on_floor = defaultdict(list)
+        for number, zone in enumerate(zones):
+            on_floor[zone.floor].append(number)
+        self._floors = {floor: (shapely.STRtree(self._polygons[its]), np.array(its)) for floor, its in on_floor.items()}
+
+    def chances(self, rests: Sequence[Rest], covs: Records) -> dict[int, Chances]:
+        """By row, for those with a zone near. Each has its fix's ellipse, about the place where it rests."""
+        x, y, floor = np.array([(rest.x, rest.y, rest.floor) for rest in rests]).T
+        xx, xy, yy = symmetric_of(covs)
+        row, zone = self._near(x, y, _REACH * np.sqrt(xx + EDGE_M**2), _REACH * np.sqrt(yy + EDGE_M**2), floor)
+        if not len(row):
+            return {}
+        edge_m = np.full(len(x), EDGE_M)
+        np.minimum.at(edge_m, row, self._edge_m[zone])
+
+        # The widened covariance's Cholesky factor is [[a, 0], [b, c]].
+        a = np.sqrt(xx + edge_m**2)
+        b = xy / a
+        c = np.sqrt(yy + edge_m**2 - b * b)
+        best = -np.expm1(-self._area_m2[zone] / (2 * math.pi * a[row] * c[row]))  # as if the zone were round
+        row, zone, best = row[best > HOPELESS], zone[best > HOPELESS], best[best > HOPELESS]
+        u, v = _STANDARD.T
+        point_x = x[row, None] + a[row, None] * u
+        point_y = y[row, None] + b[row, None] * u + c[row, None] * v
+        x_min, y_min, x_max, y_max = self._bounds
+        on_site = (x_min <= point_x) & (point_x <= x_max) & (y_min <= point_y) & (point_y <= y_max)
+        inside = shapely.contains_xy(self._polygons[zone, None], point_x, point_y) & on_site
+
+        found: dict[int, Chances] = {}
+        pairs = zip(row.tolist(), zone.tolist(), _masks(inside), best.tolist(), _masks(on_site), strict=True)
+        for its_row, its_zone, points, its_best, its_site in pairs:
+            if points:
+                found.setdefault(its_row, Chances({}, its_site)).by_zone[self._ids[its_zone]] = Chance(points, its_best)
+        return found
+
+    def rules_out(self, zone: str, rest: Rest, cov: Symmetric) -> bool:
+        """For a zone that holds none of the points: whether that is because it is far, and not just small."""
+        number = self._numbers[zone]
+        area_m2 = 2 * math.pi * math.sqrt(determinant(cov))
+        if self._floor_of[number] != rest.floor or self._area_m2[number] > area_m2 * SURELY_SAMPLED:
+            return True
+        _, major = eigenvalues(cov)
+        return bool(self._polygons[number].distance(shapely.Point(rest.x, rest.y)) > _REACH * math.sqrt(major))
+
+    def _near(self, x: Real, y: Real, reach_x: Real, reach_y: Real, floor: Real) -> tuple[Index, Index]:
+        """The rows and the zones whose boxes meet."""
+        boxes = shapely.box(x - reach_x, y - reach_y, x + reach_x, y + reach_y)
+        rows, zones = [np.empty(0, int)], [np.empty(0, int)]
+        for number in self._floors.keys() & set(floor.tolist()):
+            tree, its_zones = self._floors[number]
+            here = np.flatnonzero(floor == number)
+            box, polygon = tree.query(boxes[here])
+            rows.append(here[box])
+            zones.append(its_zones[polygon])
+        return np.concatenate(rows), np.concatenate(zones)
+
+
+def _masks(is_set: np.ndarray) -> list[int]:
+    masks: list[int] = np.packbits(is_set, axis=1).view(np.uint64).ravel().tolist()
+    return masks

@@ -1,0 +1,126 @@
+"""MQTT's packets, as far as the embedded broker reads and writes them."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+V5 = 5
+SUBSCRIPTION_ID, ASSIGNED_CLIENT_ID, MAXIMUM_PACKET_SIZE, SHARED_SUBSCRIPTIONS = 0x0B, 0x12, 0x27, 0x2A  # properties
+MAX_LENGTH_BYTES = 4
+
+
+class Kind(IntEnum):
+    CONNECT, CONNACK, PUBLISH, PUBACK, PUBREC, PUBREL, PUBCOMP = range(1, 8)
+    SUBSCRIBE, SUBACK, UNSUBSCRIBE, UNSUBACK, PINGREQ, PINGRESP, DISCONNECT = range(8, 15)
+
+
+class ProtocolError(Exception):
+    """Ends that client's connection."""
+
+
+class Message(NamedTuple):
+    topic: bytes
+    payload: bytes
+    qos: int
+    retain: bool
+    properties: bytes = b""
+
+
+class Fields:
+    """Reads one packet's body from the front."""
+
+    __slots__ = "_at", "_body"
+
+    def __init__(self, body: bytes) -> None:
+        self._body, self._at = body, 0
+
+    def __bool__(self) -> bool:
+        return self._at < len(self._body)
+
+    def take(self, count: int) -> bytes:
+        self._at += count
+        if self._at > len(self._body):
+            raise ProtocolError("a packet is cut short")
+        return self._body[self._at - count : self._at]
+
+    def number(self, size: int) -> int:
+        return int.from_bytes(self.take(size))
+
+    def string(self) -> bytes:
+        return self.take(self.number(2))
+
+    def varint(self) -> int:
+        if not (found := read_varint(self._body, self._at)):
+            raise ProtocolError("a length is cut short")
+        value, self._at = found
+        return value
+
+    def properties(self, version: int) -> bytes:
+        return self.take(self.varint()) if version == V5 else b""
+
+    def rest(self) -> bytes:
+        return self._body[self._at :]
+
+
+def read_varint(data: bytes | bytearray, at: int) -> tuple[int, int] | None:
+    """Its value and its end, or None if more must come."""
+    value = 0
+    for n, byte in enumerate(data[at : at + MAX_LENGTH_BYTES]):
+        value |= (byte & 0x7F) << 7 * n
+        if byte < 0x80:
+            return value, at + n + 1
+    if len(data) - at >= MAX_LENGTH_BYTES:
+        raise ProtocolError("a length is too long")
+    return None
+
+
+def varint(value: int) -> bytes:
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + varint(value >> 7)
+
+
+def string(text: bytes) -> bytes:
+    return len(text).to_bytes(2) + text
+
+
+def properties(version: int, listed: bytes = b"") -> bytes:
+    return varint(len(listed)) + listed if version == V5 else b""
+
+
+def packet(kind: Kind, *parts: bytes, flags: int = 0) -> bytes:
+    return b"".join([bytes([kind << 4 | flags]), varint(sum(map(len, parts))), *parts])
+
+
+def subscription_id(listed: bytes) -> bytes:
+    """That property of a SUBSCRIBE, whose others can only be users' pairs of strings."""
+    fields = Fields(listed)
+    while fields:
+        if fields.number(1) == SUBSCRIPTION_ID:
+            return bytes([SUBSCRIPTION_ID]) + varint(fields.varint())
+        fields.string()
+        fields.string()
+    return b""
+
+
+def checked_topic(topic: bytes) -> bytes:
+    """Subscribers drop their connection over a topic that is not UTF-8, so it must not reach them."""
+    try:
+        text = topic.decode()
+    except UnicodeDecodeError:
+        raise ProtocolError("a topic is not UTF-8") from None
+    if not text or "+" in text or "#" in text or "\0" in text:
+        raise ProtocolError("a topic is empty or holds a wildcard")
+    return topic
+
+
+def is_filter(wanted: bytes) -> bool:
+    *levels, last = wanted.split(b"/")
+    plain = [level for level in (*levels, last.removeprefix(b"#") if last == b"#" else last) if level != b"+"]
+    return bool(wanted) and not wanted.startswith(b"$share/") and not any(b"+" in p or b"#" in p for p in plain)
+
+
+def matches(wanted: list[bytes], topic: list[bytes]) -> bool:
+    """By their levels. A wildcard in first place passes over the topics that start with $."""
+    if topic[0].startswith(b"$") and wanted[0] in (b"+", b"#"):
+        return False
+    if wanted[-1] == b"#":
+        wanted, topic = wanted[:-1], topic[: len(wanted) - 1]
+    return len(wanted) == len(topic) and all(level in (b"+", its) for level, its in zip(wanted, topic, strict=True))
