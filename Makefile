@@ -12,7 +12,7 @@ test: .venv/dev .venv/compiled
 	$(PYTEST) -m 'not long' $(ARGS)
 
 # The tests that take long. Then those of the core again, compiled afresh with every index checked.
-test-long: .venv/dev .venv/compiled
+test-long: .venv/dev .venv/compiled .venv/home-assistant/installed
 	$(PYTEST) -m long $(ARGS)
 	rm -rf .venv/checked
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(CURDIR)/.venv/checked $(PYTEST) -m 'not long' --ignore tests/integration
@@ -43,6 +43,12 @@ benchmark-tools: .venv/dev
 .venv/dev: pyproject.toml constraints.txt | .venv/pyvenv.cfg
 	$(PIP) --editable '.[dev]'
 	@touch $@ .venv/run
+
+# Home Assistant needs Python 3.14, which micromamba fetches where there is none.
+.venv/home-assistant/installed: tests/integration/home-assistant.txt | .venv/pyvenv.cfg
+	python3.14 -m venv $(@D) 2>/dev/null || micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge python=3.14 pip
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
 
 # Numba notices a change to a cached function's own file, but not to the files that it calls into.
 .venv/compiled: .venv/dev $(shell find fpstream -name '*.py')

@@ -31,7 +31,7 @@ def text(value: str) -> bytes:
 def connect(port: int) -> socket.socket:
     connection = socket.create_connection(("127.0.0.1", port))
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    keepalive = (3600).to_bytes(2)  # the embedded broker refuses 0
+    keepalive = bytes(2)  # none
     connection.sendall(packet(0x10, text("MQTT") + b"\x04\x02" + keepalive + text("")))
     if connection.recv(4) != packet(0x20, b"\0\0"):
         raise ConnectionError("the broker refused the connection")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from fpsim import hall
+from fpsim import hall, house
 from rig import Rig, needs
 
 pytest_plugins = ["fpsim.testing"]
@@ -27,6 +27,12 @@ def surveyed_hall():
 def open_hall():
     """With no blockers, and every AP hearing everything: for claims about single places and exact counts."""
     return Rig.surveyed(hall(3, blockers=0, echo_loss_db=15.0, power_dbm=35.0, sensitivity_dbm=-150.0))
+
+
+@pytest.fixture(scope="session")
+def surveyed_house():
+    """Four places a room. Its nodes report out of step, with no `t` and no `seq`."""
+    return Rig.surveyed(house(4).with_aps(stamps=()).out_of_step(), 24)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import tomllib
 from bisect import bisect_right
 from operator import itemgetter
 from pathlib import Path
@@ -27,6 +28,7 @@ from fpstream.storage.database import Database
 from fpstream.wire.survey import Sample
 
 ROOT = Path(__file__).parent.parent
+ROOM = (0, 0), (4, 0), (4, 4.5), (0, 4.5)
 EPOCH_S = 1_700_000_000.3  # on the APs' clocks
 
 
@@ -45,8 +47,19 @@ def fpstream(*arguments):
     app([str(argument) for argument in arguments], result_action="return_value", exit_on_error=False)
 
 
+def rooms_of(scene):
+    """Each room of `fpsim.house` as a zone, named after its AP."""
+    zones = [
+        {"id": f"room{floor}{i}{j}", "floor": floor, "polygon": [(4 * i + a, 4.5 * j + b) for a, b in ROOM]}
+        for floor in scene.floors
+        for i in range(3)
+        for j in range(2)
+    ]
+    return tomli_w.dumps({"zone": zones})
+
+
 def config_of(scene, extra=""):
-    return parse_config(extra + "\n" + tomli_w.dumps(scene.site_tables()))
+    return parse_config(tomli_w.dumps(scene.site_tables() | tomllib.loads(extra)))
 
 
 def stored(site, messages):
@@ -86,6 +99,18 @@ class Results:
         else:
             self.fixes.append(result)
             self._truths.append(truth or (np.nan, np.nan))
+
+    def of(self, keeps):
+        """Those of the fixes that pass a test."""
+        kept = Results()
+        for fix, truth in zip(self.fixes, self._truths, strict=True):
+            if keeps(fix):
+                kept.add(fix, truth)
+        return kept
+
+    @property
+    def truths(self):
+        return np.array(self._truths)
 
     @property
     def offsets(self):
@@ -169,6 +194,10 @@ class Rig:
             self.world.xy = self.world.random_points(len(self.world.devices))
             self.feed(self.world.messages(1000), results)
         return results
+
+    def stand(self, places):
+        self.world.speed_m_s[:], self.world.xy = 0, np.array(places, float)
+        return self
 
     def findings(self):
         return {(found.ap, found.problem): found.amount for found in self.pipeline.findings(self.world.time_s)}

@@ -146,7 +146,7 @@ def test_200_000_ids_seen_once_neither_fill_memory_nor_push_out_real_devices(sur
         memory.append(sys.getallocatedblocks())
     assert max(memory[80:]) - max(memory[10:30]) < 20_000
     assert len(rig.pipeline.devices) == 2000
-    assert all(rig.pipeline.devices.seen(name, 0).fixes == 105 for name in rig.world.devices)
+    assert all(rig.pipeline.devices.get(name).fixes == 105 for name in rig.world.devices)
 
 
 def test_broken_snapshots_harm_no_other_reading_and_put_no_nan_in_a_fix(open_hall):

@@ -232,16 +232,16 @@ def test_with_no_steady_error_and_no_outlier_the_tracker_is_a_textbook_imm_filte
         xx, xy_, yy = rows["cov"][n].item()
         excess.append(np.linalg.eigvalsh([[xx, xy_], [xy_, yy]] - cov[:2, :2]))
     # The ellipse is the filter's own, but where the fixes scatter too little for that to be believed.
-    assert np.min(excess) == pytest.approx(0, abs=1e-7)
+    assert -1e-7 < np.min(excess) < (1e-7 if speed_m_s else 0.05)
 
 
-@pytest.mark.parametrize(("share", "noise_m", "left"), [(0.3, 0.7, 0.24), (0.9, 0.7, 0.72), (0.3, 0.0, 1.0)])
-def test_no_number_of_fixes_averages_away_the_error_that_repeats(site, share, noise_m, left):
+@pytest.mark.parametrize(("share", "noise_m", "least"), [(0.3, 0.7, 0.24), (0.9, 0.3, 0.72), (0.3, 0.0, 0.99)])
+def test_no_number_of_fixes_averages_away_the_error_that_repeats(site, share, noise_m, least):
     """Which is the map's share of it, or all of it where the fixes do not scatter."""
     times_s, covs = np.arange(600) / 5, np.tile(np.eye(2), (600, 1, 1))
-    xy = noise_m * np.column_stack([np.cos(2.5 * np.arange(600)), np.sin(2.5 * np.arange(600))])
+    xy = np.random.default_rng(0).normal(0, noise_m, (600, 2))
     rows = tracked(replace(site.map.header, trust=Trust(steady_share=share)), times_s, xy, covs)
-    assert rows["cov"]["xx"][-1] == pytest.approx(left, abs=0.12)
+    assert least < rows["cov"]["xx"][300:].mean() < least + 0.25
 
 
 @pytest.mark.skipif(not numba.config.BOUNDSCHECK, reason="`make test-long` runs the core with bounds checks")

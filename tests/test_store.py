@@ -1,13 +1,25 @@
+import csv
+import fcntl
+import io
+import os
+import shutil
 import sqlite3
 from contextlib import closing
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from fpsim import World, hall
-from fpstream.model.errors import FpstreamError, StoreError, TableError
+from fpstream.model.errors import FpstreamError, MapError, StoreError, TableError
+from fpstream.model.fixes import Event
+from fpstream.radiomap.file import decode_map
 from fpstream.service.survey.rebuild import Job, rebuild
-from fpstream.storage import maps, samples
+from fpstream.storage import backup, database, maps, samples
+from fpstream.storage.config_file import load_config
 from fpstream.storage.database import FILE, Database
+from fpstream.storage.presence import Change, PresenceFile, Present, Standing
+from fpstream.tables.csvfile import as_text, from_text
 from fpstream.wire.raw import RawReading
 from fpstream.wire.survey import Mark
 from rig import ROOT, config_of, fpstream, stored
@@ -140,3 +152,99 @@ def test_a_table_in_another_layout_imports_into_a_config_made_from_it(tmp_path, 
     columns = "--x-column", "LON", "--y-column", "LAT", "--rssi-columns", "WAP*"
     fpstream("survey", "import", "raw.csv", *columns, "--not-heard", 100)
     assert exported(capsys)[1].endswith(",raw,-7541.2,4864920.7,0,,-80.0")
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_nothing_is_stored_in_a_folder_that_was_removed_or_replaced(site, is_replaced):
+    fpstream("survey", "import", "monday.csv")
+    fpstream("backup", "copy")
+    with Database(site / "state") as held:
+        shutil.rmtree(site / "state")
+        if is_replaced:
+            (site / "copy").rename(site / "state")
+        with pytest.raises(StoreError, match="removed or replaced"):
+            samples.remove_session(held, "monday")
+
+
+def test_no_connection_commits_while_another_may_be_checkpointing(site, monkeypatch):
+    monkeypatch.setattr(database, "BUSY_S", 0.05)
+    with Database(site / "state") as first:
+        folder = os.open(first.folder, os.O_RDONLY)
+        fcntl.flock(folder, fcntl.LOCK_EX)  # as a writer holds it, until its commit has returned
+        with pytest.raises(StoreError, match="another process is writing"):
+            samples.remove_session(first, "monday")
+        assert samples.sessions(first) == []
+        os.close(folder)
+
+
+@pytest.mark.parametrize("exists", [False, True])
+@pytest.mark.parametrize("ending", [OSError(28, "No space left on device"), "killed"], ids=["full", "killed"])
+def test_a_backup_that_does_not_finish_leaves_no_state_folder(site, monkeypatch, exists, ending):
+    fpstream("survey", "import", "monday.csv")
+    rebuild(Job(load_config(site / "config.toml").site, "state", 2))
+    target = site / "copy"
+    if exists:
+        target.mkdir()
+
+    def fail(*_):
+        raise OSError(28, "") if ending == "killed" else ending
+
+    with monkeypatch.context() as patch:
+        patch.setattr(backup, "write_durably", fail)
+        if ending == "killed":
+            patch.setattr(backup, "_undo", lambda *_, **__: None)
+        with pytest.raises(StoreError, match="copy cannot be written"):
+            fpstream("backup", "copy")
+    if exists and ending == "killed":
+        with pytest.raises(StoreError, match="never finished"):
+            Database(target)
+    else:
+        assert (target.exists(), list(target.glob("*"))) == (exists, [])
+        fpstream("backup", "copy")
+        with Database(target, create=False) as copy:
+            assert maps.find(copy, None).samples == 3
+
+
+def test_the_survey_of_renamed_aps_is_named_and_can_be_carried_over(site, capsys):
+    def rebuilt():
+        version = rebuild(Job(load_config(site / "config.toml").site, "state", 10))
+        return decode_map(maps.read(site / "state", version)).header
+
+    fpstream("survey", "import", "monday.csv")
+    before, config = rebuilt(), site / "config.toml"
+    config.write_text(config.read_text().replace('"ap', '"new'))
+    header = rebuilt()
+    assert (header.samples, header.quality.orphaned_aps) == (0, ("ap1", "ap2"))  # and poses still give fixes
+    with pytest.raises(MapError, match="none of the map's APs"):
+        fpstream("map", "rollback", 1)
+    for n in (1, 2):
+        fpstream("survey", "rename-ap", f"ap{n}", f"new{n}")
+    header = rebuilt()
+    assert (header.fits, header.quality.orphaned_aps) == (before.fits, ())
+    with pytest.raises(StoreError, match="two APs"):
+        fpstream("survey", "rename-ap", "new1", "new2")
+
+
+@given(st.text("a=+-@'\";,|\t 1", max_size=8).map(str.strip))
+def test_a_name_stays_text_whichever_separator_a_spreadsheet_takes_and_is_read_back(name):
+    csv.writer(line := io.StringIO()).writerow(["id", as_text(name), "end"])
+    for separator in ",;\t| ":
+        (cells,) = csv.reader([line.getvalue()], delimiter=separator)
+        assert not [cell for cell in cells if cell.lstrip().startswith(tuple("=+-@"))]
+    assert from_text(as_text(name)) == name
+
+
+def test_presence_is_read_back_and_a_damaged_file_is_put_aside(tmp_path):
+    present, event = Present(1.0, 2.0, True, {"dock": 1.5}, 45.0), Event("cart", 1.5, "enter", "dock", id="a-1")
+    with closing(PresenceFile(tmp_path, 0)) as file:
+        file.write(Change({"cart": present, "gone": present}, [event], [], Standing()), is_whole=False)
+        file.write(Change({"gone": None}, [], [], Standing(3.0)), is_whole=False)
+    with closing(PresenceFile(tmp_path, 0)) as file:
+        presence = file.read()
+    assert (presence.devices, presence.events, presence.standing.alive) == ({"cart": present}, [event], 3.0)
+
+    (tmp_path / "presence-0.sqlite3").write_text("no database " * 100)
+    with closing(PresenceFile(tmp_path, 0)) as file:
+        with pytest.raises(StoreError, match="not a database"):
+            file.read()
+        assert file.read().devices == {}

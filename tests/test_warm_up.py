@@ -1,3 +1,8 @@
+import subprocess
+import sys
+
+import pytest
+
 from fpsim import World
 from fpstream.direction.music import find_directions
 from fpstream.estimators import posterior
@@ -17,3 +22,14 @@ def test_warming_up_compiles_the_very_types_that_live_traffic_has(surveyed_hall)
     assert rig.walk(0.2, batch=5).fixes
     entries = find_directions, posterior._estimate, draw_ellipses, update_tracks, write_hints
     assert [len(entry.signatures) for entry in entries] == [1] * len(entries)
+
+
+@pytest.mark.long
+def test_it_runs_where_no_cache_can_be_written():
+    """Root may write anywhere, so numba is told of no place to look."""
+    script = (
+        "import numba.core.caching as caching; caching.CacheImpl._locator_classes = [];"
+        " from fpstream.service.warmup import warm_up; warm_up(set())"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert "Set NUMBA_CACHE_DIR" in done.stdout + done.stderr

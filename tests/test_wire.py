@@ -1,5 +1,6 @@
 import json
 import math
+from types import SimpleNamespace
 
 import msgpack
 import msgspec
@@ -9,15 +10,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fpsim import hall
-from fpstream.config.schema import HomeAssistant
+from fpsim.scene import Array
 from fpstream.kinds import KINDS, RSSI
 from fpstream.model.errors import BadMessageError
-from fpstream.model.fixes import Event
 from fpstream.model.observations import Observation
+from fpstream.model.site import Origin
+from fpstream.pipeline.step import Results
+from fpstream.service.outputs.homeassistant import HomeAssistantFeed
 from fpstream.wire import mapchunks
 from fpstream.wire.readings import ReadingDecoder, size_of
 from fpstream.wire.survey import SampleChecker, id_in, parse_mark, parse_sample
-from rig import config_of
+from rig import Rig, config_of
 
 CONFIG = config_of(hall(), "[espresense]\n[silabs]")
 IQ = (np.arange(16) + 1j * np.arange(16, 0, -1)).astype("<c8").reshape(8, 2)
@@ -221,3 +224,35 @@ def test_a_map_is_joined_once_from_chunks_in_any_order_after_an_older_one(random
     random.shuffle(chunks)
     stale = mapchunks.split(7, bytes(4 * mapchunks.CHUNK_BYTES))[1:]
     assert [*filter(None, map(joiner.add, stale + chunks + chunks))] == [(8, data)]
+
+
+def test_a_batch_that_would_stall_the_loop_is_refused_and_one_within_the_limit_is_not():
+    scene = hall(blockers=0)
+    scene = msgspec.structs.replace(scene, aps=(msgspec.structs.replace(scene.aps[0], array=Array("uca", 256)),))
+    rig = Rig.surveyed(scene, 0)
+
+    def batch(devices):
+        iq = np.random.default_rng(0).normal(size=(devices, 256, 2)).astype("<f4").tobytes()
+        body = {"devices": [f"d{n}" for n in range(devices)], "iq": iq, "shape": [devices, 256, 1]}
+        return [("obs/ap1", msgpack.packb(body))]
+
+    assert (len(rig.feed(batch(2000)).fixes), len(rig.feed(batch(3)).fixes)) == (0, 3)
+    assert "this AP's array allows 6" in rig.replayer.first_bad
+    assert rig.pipeline.intake.heaviness > 100  # so that a turn takes only a few single readings
+
+
+def test_home_assistant_gets_chosen_devices_at_a_limited_rate_with_their_latitude(surveyed_hall):
+    rig, sent = surveyed_hall.fresh('[home_assistant]\ndevices = ["tag1"]\nmin_interval_s = 2', devices=2), []
+    table = msgspec.structs.replace(rig.config.site_table, origin=Origin(60.0, 10.0, 90.0))
+    config = msgspec.structs.replace(rig.config, site_table=table)
+    rig.pipeline.configure(config.pipeline)
+    link = SimpleNamespace(publish=lambda topic, payload, retain: sent.append((topic, payload, retain)))
+    feed = HomeAssistantFeed(config, config.home_assistant, link, rig.pipeline.devices, "fpstream/status")
+    for _ in range(25):
+        feed(Results([], [], rig.walk(0.2).fixes, [], [], []), rig.world.time_s)
+    feed(Results(list(rig.pipeline.devices), [], [], [], [], []), rig.world.time_s)
+    assert all(is_retained for _, _, is_retained in sent)
+    assert [payload for topic, payload, _ in sent if topic.endswith("/state")] == [b"home"] * 3 + [b"not_home"]
+    first = json.loads(sent[0][1])  # +x points north, where a degree is 111,412 m; one of longitude is 55,800 m
+    assert (first["latitude"] - 60) * 111_412 == pytest.approx(first["x"], abs=0.01)
+    assert (first["longitude"] - 10) * 55_800 == pytest.approx(-first["y"], abs=0.01)

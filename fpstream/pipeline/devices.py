@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from msgspec import Struct, field
 
 from fpstream.model.fixes import Fix
-from fpstream.pipeline.rhythm import BRIEF_S, MAX_BEAT_S, Rhythm
 from fpstream.pipeline.rest import Leaning, Rest
+from fpstream.pipeline.rhythm import BRIEF_S, MAX_BEAT_S, Rhythm
 from fpstream.tracking.tracker import SavedTrack
 
 CONFIRMED_AFTER = 3  # fixes; an id that is seen once or twice is mostly a passing phone's random address

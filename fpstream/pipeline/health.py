@@ -1,10 +1,11 @@
 """Collects what each AP measures of located devices, and has each kind judge the AP by it.
 
-A device repeats its own map error while it stays near one place, so evidence counts once for each spot of floor.
+A device repeats its own map error while it stays near one place, so evidence counts once for each spot of floor. And
+one obstacle shades a whole wedge, so few spots count in any one direction from the AP.
 """
 
 import math
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 
 import numpy as np
 from msgspec import Struct
@@ -21,6 +22,7 @@ from fpstream.radiomap.header import Header
 
 SPOTS_ACROSS = 12  # along the site's diagonal, so that a walk across it gives MIN_SPOTS,
 SPOT_LIMITS_M = 1.0, 3.0  # within the usual reach of one shadow
+SECTOR_DEG, SPOTS_A_SECTOR = 5.0, 2  # about the wedge behind a pillar or a rack
 MAX_SPOTS = 150  # kept for each AP
 MEMORY_S = 45.0  # a fault is to be named within a minute
 LEAST_REMEMBERED = 2 * MIN_SPOTS  # a quiet site looks further back
@@ -119,12 +121,14 @@ class Health:
 
     def _judge(self, ap: int, now_s: float) -> None:
         sightings = list(self._spots[ap].values())
+        point = self._site.aps[ap]
+        if point.position:
+            sightings = _few_a_sector(sightings, *point.position[:2])
         recent = sum(sighting.time_s > now_s - MEMORY_S for sighting in sightings)
         sightings = sightings[-max(recent, LEAST_REMEMBERED) :]
         xy = np.array([sighting.xy for sighting in sightings])
         values = np.array([sighting.values for sighting in sightings])
         residuals = np.array([sighting.residuals for sighting in sightings])
-        point = self._site.aps[ap]
         pose = Pose.of(point, self._site.device_height_m)
         for lead in LEADING_KINDS:
             usable = ~np.isnan(residuals[:, lead.number])
@@ -145,3 +149,15 @@ class Health:
         """If half the APs disagree with the fixes, it is the fixes that are wrong."""
         accused = sum(kind is lead for _, kind in self._found)
         return 2 * (accused + 1) < len(self._spots)
+
+
+def _few_a_sector(sightings: list[_Sighting], x: float, y: float) -> list[_Sighting]:
+    """The newest in each direction from an AP at (x, y), oldest first."""
+    kept, counts = [], Counter[float]()
+    for sighting in reversed(sightings):
+        its_x, its_y = sighting.xy
+        sector = math.degrees(math.atan2(its_y - y, its_x - x)) // SECTOR_DEG
+        counts[sector] += 1
+        if counts[sector] <= SPOTS_A_SECTOR:
+            kept.append(sighting)
+    return kept[::-1]

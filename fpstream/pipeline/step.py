@@ -136,9 +136,8 @@ class Pipeline:
         found = [Finding(ap_ids[ap], "silent") for ap in intake.liveness.silent(now_s)]
         stuck = [ap for ap, at_s in intake.grouper.stuck.items() if now_s - at_s < STUCK_MEMORY_S]
         found += [Finding(ap_ids[ap], "stuck") for ap in stuck]
-        late_s = max(self.settings.grouping.window_s, LATE_S)
-        lags_s = {ap: intake.paces.of[ap].lag_s for ap in members(intake.liveness.mask)}
-        found += [Finding(ap_ids[ap], "late", round(lag_s, 2)) for ap, lag_s in lags_s.items() if lag_s > late_s]
+        late = members(intake.paces.laggards & intake.liveness.mask)
+        found += [Finding(ap_ids[ap], "late", round(intake.paces.of[ap].lag_s, 2)) for ap in late]
         found += self.health.findings
         return found + (survey_findings(ap_ids, self.map.header.fits) if self.map else [])
 
@@ -150,7 +149,7 @@ class Pipeline:
         self._tick = tick
         self.intake.liveness.check(now_s)
         self.intake.grouper.expire(now_s)
-        self.intake.paces.review(now_s)
+        self.intake.paces.review(now_s, max(self.settings.grouping.window_s, LATE_S))
         self._skews.review()
         if self.health.check(now_s):
             self._tell_estimator()

@@ -6,7 +6,7 @@ once, and a power cut after a while: syncing each one would wear out a flash car
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -71,6 +71,8 @@ class PresenceFile:
 
     def read(self) -> Presence:
         decode = msgspec.msgpack.decode
+        with suppress(OSError):  # on a worker's own machine, nothing else makes it
+            self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
         with self._transaction() as sql:
             devices = {name: decode(record, type=Present) for name, record in sql.execute("SELECT * FROM devices")}
             events = [

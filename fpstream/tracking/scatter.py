@@ -8,6 +8,7 @@ from fpstream.estimators.protocol import Estimate
 from fpstream.model.compiling import jitable
 from fpstream.model.matrix import Symmetric, Vector, dot, plus, store, times, trace
 from fpstream.model.numeric import Record
+from fpstream.model.observations import MOSTLY_NEW
 
 MEMORY_FIXES = 8.0
 # A covariance also allows for rare large errors, which a track does take out, and angles have more of those than RSSI.
@@ -35,6 +36,8 @@ def start(scatter: Scatter, cov: Symmetric) -> None:
 
 @jitable
 def take_in(scatter: Scatter, fix: Estimate, miss: Vector, novelty: float, lasting: float) -> None:
+    if novelty < MOSTLY_NEW and scatter.fixes < 2:  # APs that are out of step have not all reported yet
+        store(scatter.typical, fix.cov)
     scatter.fixes = min(scatter.fixes + novelty, MEMORY_FIXES)
     gain = novelty / scatter.fixes
     size, its_size = trace(scatter.typical), trace(fix.cov)

@@ -36,11 +36,12 @@ from fpstream.model.matrix import (
 from fpstream.model.numeric import Index, Real, Record, Records
 from fpstream.model.observations import MOSTLY_NEW, Timing
 from fpstream.model.site import Bounds
-from fpstream.tracking import beyond, imm, kalman, scatter, steady_error
+from fpstream.tracking import beyond, imm, kalman, scatter, steady_error, trailing
 from fpstream.tracking.beyond import Beyond
 from fpstream.tracking.imm import Mixture
 from fpstream.tracking.scatter import Scatter
 from fpstream.tracking.steady_error import SteadyError
+from fpstream.tracking.trailing import Trail
 
 # Counts of fixes go by novelty: a fix that shares most of its readings with the last one counts for little.
 TYPICAL = 0.8  # of a fix's covariance: the rest allows for rare large errors, which the gate takes out
@@ -54,7 +55,6 @@ JUMP_SPREAD = 8.0  # times that fix's covariance, so that the ellipse holds the 
 
 LEAST_OF_WHOLE = 0.1  # of a fix's novelty, that its whole estimate counts for: one bearing alone gives no position
 SWERVE = 0.1  # of a device's squared speed: how much of a doubt in time may lie across its course
-TRAILS = 0.5  # of the time that readings are averaged over
 MOVING_M_S = 0.5  # a device surely moves at this speed, if that also passes its standard deviation
 
 FLOOR_S = 60.0  # how long a floor lasts
@@ -85,6 +85,7 @@ class Track(Record, gc=False):
     steady: SteadyError
     scatter: Scatter
     beyond: Beyond
+    trail: Trail
 
 
 class Tracked(Record, gc=False):
@@ -97,7 +98,7 @@ class Tracked(Record, gc=False):
     vy: float
     floor_index: int
     cov: Symmetric
-    zone_cov: Symmetric  # without the allowance for being outside, unless it may well be
+    zone_cov: Symmetric  # zones follow trailing readings late, and take a device to be inside while that is probable
     r95_m: float
     raw_x_m: float
     raw_y_m: float
@@ -223,16 +224,18 @@ def _update(
     learning_rate = timing.novelty / min(track.fixes + OFFSET_PRIOR_FIXES, OFFSET_MEMORY_FIXES)
     track.offset_db += learning_rate * (fix.offset_db - track.offset_db)
     beyond.take_in(track.beyond, fix, timing.novelty)
+    position = Vector(fix.x_m, fix.y_m)
+    trailing.follow(track.trail, position, math.inf if is_new else dt_s, timing.smoothing_s)
     return cov
 
 
 @jitable
-def _trailing(track: Track, timing: Timing, errors: FixErrors) -> Symmetric:
-    """What no filter removes: the way that the device makes while its readings trail it, or their time is in doubt."""
+def _untimely(track: Track, timing: Timing, errors: FixErrors) -> Symmetric:
+    """What no filter removes: the way made while APs smooth their angles, or while the time is in doubt."""
     velocity = kalman.velocity_of(track.motion.blend)
     sideways = kalman.velocity_variance_of(track.motion.blend) + SWERVE * dot(velocity, velocity)
     unknown = isotropic(errors.lag_m**2 + timing.doubt_s**2 * sideways)
-    return plus(unknown, times(timing.doubt_s**2 + (TRAILS * timing.smoothing_s) ** 2, outer(velocity)))
+    return plus(unknown, times(timing.doubt_s**2, outer(velocity)))
 
 
 @jitable
@@ -255,9 +258,10 @@ def _report(track: Track, fix: Estimate, cov: Symmetric, bounds: Bounds, out: Tr
     out.vx = mean[kalman.VX]
     out.vy = mean[kalman.VY]
     out.floor_index = track.floor_index
-    store(out.cov, plus(cov, beyond.allowance(track.beyond)))
+    if_outside = plus(cov, beyond.allowance(track.beyond))
+    store(out.cov, plus(if_outside, trailing.allowance(track.trail, cov)))
     out.r95_m = r95_m(out.cov)
-    store(out.zone_cov, cov if track.beyond.log_inside > beyond.PROBABLY_INSIDE else times(1.0, out.cov))
+    store(out.zone_cov, cov if track.beyond.log_inside > beyond.PROBABLY_INSIDE else if_outside)
     out.raw_x_m = min(max(fix.x_m, x_min), x_max)
     out.raw_y_m = min(max(fix.y_m, y_min), y_max)
     out.crlb_m = fix.crlb_m
@@ -275,7 +279,7 @@ def update_tracks(
             track: Track = tracks.tracks[device]
             out[n].news = _news(track, timings[n])
             cov = _update(track, tracks.floor_beliefs[device], fix, floor_chances[n], timings[n], errors)
-            _report(track, fix, plus(cov, _trailing(track, timings[n], errors)), errors.bounds, out[n])
+            _report(track, fix, plus(cov, _untimely(track, timings[n], errors)), errors.bounds, out[n])
 
 
 @jitable

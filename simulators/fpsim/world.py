@@ -49,6 +49,7 @@ class World:
         self._trail: deque[_Step] = deque(maxlen=TRAIL)
         self.devices = [f"{name}{n}" for n in range(1, devices + 1)]
         self.xy, self._goal = self.random_points(devices), self.random_points(devices)
+        self._other_end: dict[int, Real] = {}  # of the devices that pace
         self.floor = self._rng.choice(scene.floors, devices)
         self.speed_m_s = np.full(devices, scene.speed_m_s)
         self.offset_db = np.zeros(devices)
@@ -64,6 +65,10 @@ class World:
         rows = max(round(count / columns), 1)
         x, y = np.meshgrid((np.arange(columns) + 0.5) * width / columns, (np.arange(rows) + 0.5) * depth / rows)
         return self._rng.permutation(np.column_stack([x.ravel(), y.ravel()]) + self.scene.corner_m)
+
+    def pace(self, device: int, start: Real, end: Real) -> None:
+        """Have one device walk to and fro."""
+        self.xy[device], self._goal[device], self._other_end[device] = start, end, np.array(start, float)
 
     def truth(self) -> dict[str, tuple[float, float]]:
         return {device: (x, y) for device, (x, y) in zip(self.devices, self.xy.tolist(), strict=True)}
@@ -156,6 +161,8 @@ class World:
         distance, reach = np.linalg.norm(gap, axis=1), self.speed_m_s * seconds
         self.xy += gap * np.minimum(reach / (distance + 1e-12), 1)[:, None]
         self._goal[distance <= reach] = self.random_points(int((distance <= reach).sum()))
+        for device in self._other_end.keys() & set(np.flatnonzero(distance <= reach).tolist()):
+            self._goal[device], self._other_end[device] = self._other_end[device], self.xy[device].copy()
 
     def _measure_devices(self, ap: Ap, wrong: dict[str, float]) -> tuple[Real, Snapshots | None]:
         rssi, iq = self._measure(ap, wrong, self.xy, self.floor, self.offset_db)

@@ -1,16 +1,20 @@
 import asyncio
 import itertools
 import json
+import math
 import os
 import random
+import re
 import resource
+import shutil
 import signal
 
 import pytest
 
-from benchmarks import load
 from benchmarks.kills import kill_repeatedly
+from fpsim import Fault
 from support import (
+    ALL_HEAR,
     PATIENCE_S,
     children_of,
     command,
@@ -153,3 +157,26 @@ async def test_overload_sheds_and_counts_readings_but_no_survey_data(tmp_path, f
         await new_fixes(site)
 
 
+async def test_samples_are_refused_once_the_state_folder_is_gone_and_fixes_go_on(fpstream_site):
+    site = fpstream_site
+    shutil.rmtree(site.config_file.with_name("state"))
+    site.publish("survey/sample", {"id": "late", "x": 1, "y": 1, "readings": {"ap1": {"rssi": -60}}}, 1)
+    await site.until(lambda: site.acks.get("late") and site.status["store_error"])
+    assert (site.acks["late"]["ok"], site.acks["late"]["retry"]) == (False, True)
+    assert "removed or replaced" in site.status["store_error"]
+    await new_fixes(site)
+
+
+@pytest.mark.long
+async def test_doctor_shows_each_aps_rate_and_lag_and_names_a_late_one(tmp_path):
+    async with prepared(tmp_path, scene=ALL_HEAR) as site:
+        await site.start()
+        site.world.faults = [Fault("late", "ap3", 0.6)]
+        walking = asyncio.create_task(site.walk(math.inf, 5))
+        await site.until(lambda: site.status["ap_problems"], PATIENCE_S)
+        await site.until(lambda start=len(site.fixes): len(site.fixes) > start + 45)  # the table follows within 2 s
+        said = await command("doctor", site.config_file, code=1)
+        walking.cancel()
+    rate_hz, lag_s = map(float, re.search(r"^ap3 +(\S+) +(\S+)", said, re.MULTILINE).groups())
+    assert (rate_hz, lag_s) == (pytest.approx(15, rel=0.4), pytest.approx(0.6, abs=0.15))
+    assert "Problem: ap3 delivers its readings" in said

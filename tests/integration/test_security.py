@@ -14,7 +14,7 @@ from fpsim import hall, processes
 from rig import ROOT, needs
 from support import command, http, prepared
 
-USERS = ("fpstream", "ap1", "subscriber", "surveyor")
+USERS = ("fpstream", "ap1", "subscriber", "surveyor", "homeassistant")
 SAMPLE = b'{"id": "%s", "x": 1, "y": 1, "readings": {"ap1": {"rssi": -60}}}'
 
 
@@ -40,17 +40,25 @@ def secured(tmp_path, request):
         )
     (passwords := tmp_path / "fpstream.passwords").write_text("".join(f"{user}:{user}-secret\n" for user in USERS))
     subprocess.run([needs("mosquitto_passwd"), "-U", passwords], check=True)
-    (tmp_path / "fpstream.acl").write_text((ROOT / "deploy/fpstream.acl").read_text())
+    for name in ("fpstream.acl", "adapters.acl"):
+        (tmp_path / name).write_text((ROOT / "deploy" / name).read_text())
+    (passwords := tmp_path / "espresense.passwords").write_text("espresense:espresense-secret\n")
+    subprocess.run([needs("mosquitto_passwd"), "-U", passwords], check=True)
     port, text = processes.free_port(), (ROOT / "deploy/mosquitto.conf").read_text()
     text = re.sub("/etc/mosquitto(/certs)?", str(tmp_path), text).replace(
         "listener 8883", f"user root\nlistener {port} 127.0.0.1"
     )
     if getattr(request, "param", None) == "certificates":
         text = re.sub("^# (cafile|require_certificate|use_identity)", r"\1", text, flags=re.MULTILINE)
+    plain_ports = {"1883 192.168.10.2": processes.free_port(), "1884 127.0.0.1": processes.free_port()}
+    text = re.sub("^# (listener|allow_anonymous|password_file|acl_file)", r"\1", text, flags=re.MULTILINE)
+    for address, plain_port in plain_ports.items():
+        text = text.replace(address, f"{plain_port} 127.0.0.1")
     (tmp_path / "mosquitto.conf").write_text(text)
     broker = processes.Child(
         [needs("mosquitto"), "-c", str(tmp_path / "mosquitto.conf")], tmp_path / "mosquitto.log", port
     )
+    broker.espresense_port, broker.silabs_port = plain_ports.values()
     broker.start()
     yield broker
     broker.stop()
@@ -96,6 +104,59 @@ async def test_an_ap_publishes_only_as_itself_and_a_subscriber_cannot_write_surv
     finally:
         daemon.stop()
     assert "secret" not in daemon.log_file.read_text()
+
+
+@pytest.mark.long
+async def test_espresense_silicon_labs_and_home_assistant_each_have_a_way_in_and_no_more(secured, tmp_path):
+    config = config_for(secured, tmp_path, username="fpstream", ca_file="ca.crt")
+    config.write_text(config.read_text() + '[espresense]\n[silabs]\n[home_assistant]\ndevices = ["phone", "tag"]\n')
+    daemon, tls = processes.daemon(config), ssl.create_default_context(cafile=tmp_path / "ca.crt")
+    daemon.env = {"FPSTREAM_MQTT_PASSWORD": "fpstream-secret"}
+    daemon.start()
+    try:
+        async with (
+            asyncio.timeout(90),
+            aiomqtt.Client(
+                "127.0.0.1", secured.espresense_port, username="espresense", password="espresense-secret"
+            ) as node,
+            aiomqtt.Client("127.0.0.1", secured.silabs_port) as host,
+            aiomqtt.Client(
+                "127.0.0.1", secured.port, username="homeassistant", password="homeassistant-secret", tls_context=tls
+            ) as home,
+        ):
+            for client in (node, host, home):
+                await client.subscribe([("fpstream/#", 0), ("homeassistant/#", 0)])
+            seen = {}
+            while b"online" not in seen.get("fpstream/status", b""):
+                seen[message.topic.value] = (message := await anext(home.messages)).payload
+            for client in (node, host):
+                await client.publish("fpstream/ha/forged/state", b"home", 1)
+            await node.publish("espresense/devices/phone/ap1", b'{"rssi": -60}', 1)
+            await host.publish("silabs/aoa/angle/ap2/tag", b'{"azimuth": 10}', 1)
+            while {seen.get(f"fpstream/ha/{device}/state") for device in ("phone", "tag")} != {b"home"}:
+                seen[message.topic.value] = (message := await anext(home.messages)).payload
+            assert sum(topic.endswith("/config") for topic in seen) == 4
+            assert not [topic for topic in seen if "forged" in topic or "/fix/" in topic]
+            assert len(node.messages) == len(host.messages) == 0
+    finally:
+        daemon.stop()
+
+
+@pytest.mark.long
+async def test_a_prefix_that_the_acl_forbids_is_named_by_the_daemon_and_by_doctor(secured, tmp_path):
+    (tmp_path / "password").write_text("fpstream-secret")
+    config = config_for(
+        secured, tmp_path, username="fpstream", password_file="password", ca_file="ca.crt", prefix="lab"
+    )
+    daemon = processes.daemon(config)
+    daemon.start()
+    try:
+        async with asyncio.timeout(90):
+            while "Allow lab/# in its ACL" not in daemon.log_file.read_text():
+                await asyncio.sleep(0.1)
+        assert "ACL give this user lab/#" in await command("doctor", config, code=1)
+    finally:
+        daemon.stop()
 
 
 @pytest.mark.parametrize(

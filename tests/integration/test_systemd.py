@@ -54,11 +54,16 @@ async def test_the_daemon_tells_systemd_how_it_is_and_reloads_only_a_good_config
 
         assert all(fix["zones"] == ["all"] for fix in await reload(good + ZONE))
         assert all(fix["zones"] == ["all"] for fix in await reload(good + "[oops"))
+        await site.until(
+            lambda: site.status["config_error"] and manager.count("STATUS=online; map 0 from 0 of 0 samples; not")
+        )
+        assert len(await reload(f"{good}[limits]\ndevices = {'9' * 5000}")) == 3
         busy = re.sub(r'listen = ".*"', f'listen = "127.0.0.1:{site.port}"', good)
         assert {tuple(fix["zones"]) for fix in await reload(busy)} == {("all",)}
         assert {"ap1" in fix["aps"] for fix in await reload(good.replace('"ap1"', '"renamed"'))} == {False}
-        assert manager.count("RELOADING=1") == manager.count("MONOTONIC_USEC=") == 4
-        assert [line["level"] for line in site.daemon.logs()].count("error") == 2
+        await site.until(lambda: not site.status["config_error"])
+        assert manager.count("RELOADING=1") == manager.count("MONOTONIC_USEC=") == 5
+        assert [line["level"] for line in site.daemon.logs()].count("error") == 3
         assert await asyncio.to_thread(site.daemon.stop) == 0
         assert manager.count("STOPPING=1") == 1
 
@@ -97,6 +102,15 @@ def test_the_unit_is_valid_and_hardened(tmp_path, name):
         [analyze, "security", "--offline=true", unit], capture_output=True, text=True, check=True
     ).stdout
     assert float(re.search(r"exposure level for \S+ ([\d.]+)", report)[1]) <= 1.5
+
+
+@pytest.mark.parametrize("name", ["fpstream.service", "fpstream@.service"])
+def test_reloading_the_unit_fails_on_a_broken_config_before_any_signal_is_sent(tmp_path, name):
+    check, kill = re.findall(r"^ExecReload=(.*)", (ROOT / "deploy" / name).read_text(), re.MULTILINE)
+    (tmp_path / "config.toml").write_text("[oops")
+    _, *arguments = check.replace("/etc/fpstream", str(tmp_path)).split()
+    done = subprocess.run([sys.executable, "-m", "fpstream", *arguments], capture_output=True, text=True, check=False)
+    assert (done.returncode, "config.toml" in done.stderr, kill) == (1, True, "/bin/kill -HUP $MAINPID")
 
 
 def allowed_calls(analyze):

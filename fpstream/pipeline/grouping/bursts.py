@@ -4,14 +4,20 @@ from fpstream.model.observations import Reading
 from fpstream.pipeline.grouping.group import Group
 from fpstream.pipeline.grouping.history import History
 
-AT_ONCE_S = 0.005  # no radio reports one device again this soon
+AT_ONCE_S = 0.008  # no AP reports one device again this soon
 STALL_BEATS, STALL_S = 2.5, 0.5  # after a silence this long, what comes may be a backlog,
 STEADY_GROUPS = 5  # if the device had kept its beat for this many groups
+MAX_BURST_S = 3.0
 WAIT_S = 0.05  # for the rest of a burst
 
 
 def follows_at_once(group: Group, reading: Reading, ap: int) -> bool:
     return reading.time_s - group.readings[ap].time_s < AT_ONCE_S
+
+
+def goes_on(group: Group, reading: Reading, ap: int) -> bool:
+    """Else the device is only quick."""
+    return ap not in group.readings or follows_at_once(group, reading, ap)
 
 
 def may_be_backlog(group: Group, history: History) -> bool:
@@ -31,6 +37,15 @@ def supersede(group: Group, reading: Reading, ap: int) -> bool:
     group.time_s = reading.time_s
     group.deadline_s = reading.time_s + WAIT_S
     return True
+
+
+def date_back(group: Group, history: History) -> None:
+    """With `seq`, the transmissions that came together with a new one were made so many of its usual steps earlier."""
+    if group.seq is not None and history.numbering:
+        for other in history.open:
+            if other.seq is not None and other.seq < group.seq and group.arrived_s - other.arrived_s < AT_ONCE_S:
+                other.time_s = group.time_s - min((group.seq - other.seq) * history.numbering.step_s, MAX_BURST_S)
+                other.is_spread = True
 
 
 def settle(group: Group, history: History) -> None:

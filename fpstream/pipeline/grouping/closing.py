@@ -15,7 +15,7 @@ def settle_moment(group: Group, history: History) -> None:
     """For a group whose readings' times differ. Those that are of one transmission are given one time."""
     times_s = [reading.time_s for reading in group.readings.values()]
     if group.seq is not None:
-        _move_to(group, min(median(times_s), group.arrived_s))
+        _move_to(group, min(median(times_s), group.arrived_s if group.is_timed else group.time_s))
     elif not group.is_timed and is_most(group.mask, history.heard | group.mask):
         # Whether they were measured together or only arrived so, this is close.
         group.doubt_s = pstdev(times_s)

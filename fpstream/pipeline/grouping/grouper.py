@@ -60,7 +60,7 @@ class Grouper:
             self._lateness.note_joining(group, reading, ap, received_s)
         if not self.window_s:
             self._close(group, history)
-        elif not history.awaited & ~group.mask & self._live.mask:
+        elif not history.awaited & ~(group.mask | self._paces.laggards) & self._live.mask:
             self._complete.append((group, history))
 
     def close_due(self, now_s: float) -> None:
@@ -107,9 +107,11 @@ class Grouper:
     ) -> Group | None:
         """By `seq`, else by the time of measuring, else in the order of arrival. None for a reading that joins none."""
         bit, seq = 1 << ap, reading.seq if self._paces.seq_is_moment else None
+        if history.is_bursty and history.open and not is_timed:
+            if bursts.goes_on(group := history.open[-1], reading, ap):
+                return self._supersede(group, reading, ap)
+            self._close(group, history)
         for group in history.open:
-            if history.is_bursty and not is_timed:
-                return self._supersede(history.open[-1], reading, ap)
             if seq is not None and group.seq is not None:
                 if seq != group.seq:
                     continue
@@ -122,7 +124,8 @@ class Grouper:
                     return group
                 continue
             elif not group.mask & bit:
-                return group
+                if not history.has_missed_a_beat(reading.time_s - group.time_s):
+                    return group
             elif bursts.follows_at_once(group, reading, ap) and not is_most(
                 group.mask, history.heard or self._live.mask
             ):
@@ -140,11 +143,13 @@ class Grouper:
         return group
 
     def _open(self, history: History, group: Group) -> Group:
-        if history.last and not history.open and group.time_s - history.last.time_s > self.window_s:
+        if history.last and not history.open and group.time_s - history.last.time_s > SAME_S:
             history.note_silence(group.time_s, group.time_s - history.last.time_s)
             history.is_bursty |= self.window_s > 0 and bursts.may_be_backlog(group, history)
         history.seen_s = group.arrived_s
         self._devices.move_to_end(group.device)
+        if history.open and not group.is_timed:
+            bursts.date_back(group, history)
         if len(history.open) >= MAX_OPEN:
             self._close(history.open[0], history)
         history.open.append(group)
@@ -161,7 +166,10 @@ class Grouper:
         if group.arrived_s - live.grew_s < self.window_s:  # APs are waking up, and more may follow
             return bool(live.everyone & ~group.mask)
         awaited = history.heard if group.is_patient else history.awaited
-        return bool((awaited & live.mask or live.mask) & ~group.mask)
+        missing = (awaited & live.mask or live.mask) & ~group.mask
+        if missing and not group.is_patient and is_most(group.mask, history.heard | missing):
+            missing &= ~self._paces.laggards
+        return bool(missing)
 
     def _close(self, group: Group, history: History) -> None:
         history.open.remove(group)

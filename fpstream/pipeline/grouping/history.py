@@ -14,6 +14,7 @@ LEAST_FRESH_S = 2.0  # and for this long in any case
 FIRST_FRESH_S = 12.0  # while its AP's beat is unknown; also the most for an AP that is slower than the rest
 CLOSE_BEATS = 0.75  # readings that are further apart may be of successive transmissions
 STRAGGLE_BEATS, MAX_STRAGGLE_S = 0.05, 2.0  # the readings of a rare transmission may take this long to come
+QUICK_BEATS_S = 0.01, 0.15
 SPARE_READINGS = 16  # stale ones are kept for the gaps that they show, until there are this many
 
 
@@ -44,7 +45,7 @@ class History:
     @property
     def has_counted(self) -> bool:
         """Whether its `seq` has ever moved."""
-        return bool(self.numbering and self.numbering.step_s)
+        return bool(self.numbering and self.numbering.steps)
 
     def wait_s(self, window_s: float) -> float:
         """For the rest of a transmission."""
@@ -53,6 +54,11 @@ class History:
     def closeness_s(self, window_s: float) -> float:
         """Readings that are measured further apart belong to different groups."""
         return min(self.wait_s(window_s), CLOSE_BEATS * self.beat_s or math.inf)
+
+    def has_missed_a_beat(self, waited_s: float) -> bool:
+        """For a device that is quicker than a window. Else one lost packet would mix its transmissions for good."""
+        low_s, high_s = QUICK_BEATS_S
+        return waited_s > CLOSE_BEATS * self.beat_s and low_s < self.beat_s < high_s
 
     def note_silence(self, time_s: float, silence_s: float) -> None:
         if silence_s < STRAGGLE_BEATS * self.beat_s:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 OVERTAKEN, OVERTAKEN_S = 8, 1.0  # an AP that goes back by less than this, and sooner, has only mixed up its messages
 RESTART_S = 6.0  # after a longer silence, and longer than the AP is known to lag, a device may count from anywhere
+MEMORY_STEPS = 20
 MAX_LAG_S = 60.0  # a number from longer ago is the count starting over
 
 
@@ -14,12 +15,14 @@ class Numbering:
     newest: int
     newest_s: float
     aps: int  # those that have reported the newest
-    step_s: float = 0.0  # from one number to the next; 0 until it has moved
+    step_s: float = 0.0  # from one number to the next
+    steps: int = 0  # that it is the mean of
     wrapped_at: int | None = None  # the last number before it went back
 
     def advance(self, seq: int, time_s: float, aps: int) -> None:
         if seq > self.newest:
-            self.step_s = max((time_s - self.newest_s) / (seq - self.newest), 1e-6)
+            self.steps = min(self.steps + 1, MEMORY_STEPS)
+            self.step_s += (max(time_s - self.newest_s, 0.0) / (seq - self.newest) - self.step_s) / self.steps
         elif seq < self.newest:
             self.wrapped_at = self.newest
         self.newest, self.newest_s, self.aps = seq, time_s, aps
@@ -33,7 +36,7 @@ class Numbering:
         if behind < 0 or behind * self.step_s > MAX_LAG_S or waited_s > RESTART_S + lag_s:
             return None
         if self.aps & bit:
-            is_repeat = behind == 0 and self.step_s > 0
+            is_repeat = behind == 0 and self.steps > 0
             is_overtaken = 0 < behind <= OVERTAKEN and waited_s < OVERTAKEN_S
             if not (is_repeat or is_overtaken):
                 return None

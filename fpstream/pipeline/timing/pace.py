@@ -47,11 +47,12 @@ class Paces:
     def __init__(self, aps: int) -> None:
         self.of = [Pace(Clock()) for _ in range(aps)]
         self.any_smoothed = False
+        self.laggards = 0  # as a bit mask
         self.doubt_s = 0.0  # of every scan's time
         self.seq_is_moment = True  # false where APs number their rounds alike, but measure one after another
         self._started_s = self._reviewed_s = math.inf
 
-    def review(self, now_s: float) -> None:
+    def review(self, now_s: float, late_s: float) -> None:
         self._started_s = min(self._started_s, now_s)
         self._reviewed_s = min(self._reviewed_s, now_s)
         if (span_s := now_s - self._reviewed_s) < REVIEW_S:
@@ -66,3 +67,4 @@ class Paces:
                 pace.delay_s = delay_s
                 pace.peak_delay_s *= PEAK_KEPT
                 pace.readings, pace.total_delay_s = 0, 0.0
+        self.laggards = sum(1 << ap for ap, pace in enumerate(self.of) if pace.lag_s > late_s)

@@ -40,7 +40,9 @@ class Trial(Record, gc=False):
 
 
 @compiled
-def _score(start: Index, observations: Records, residuals: Records, tracked: Records, trials: Records, scores: Real) -> None:
+def _score(
+    start: Index, observations: Records, residuals: Records, tracked: Records, trials: Records, scores: Real
+) -> None:
     scans = 0
     for n in range(len(tracked)):
         news = tracked[n].news
@@ -99,7 +101,8 @@ class Skews:
         paces = self._paces.of
         lags_s = np.array([pace.hidden_lag_s for pace in paces])
         proof = np.where((lags_s > 0) | (np.count_nonzero(lags_s) > 1), LESSER_PROOF, PROOF)
-        clearness = is_tried * self._scores.max(axis=1) / proof
+        accuses_the_rest = (SKEWS_S[self._scores.argmax(axis=1)] > 0) & (proof == PROOF)
+        clearness = is_tried * self._scores.max(axis=1) / np.where(accuses_the_rest, 2 * PROOF, proof)
         if clearness[ap := clearness.argmax()] < 1:
             return False
         skew_s = STRIDE * SKEWS_S[self._scores[ap].argmax()]

@@ -12,8 +12,8 @@ from fpstream.model.matrix import Symmetric
 from fpstream.model.numeric import Records
 from fpstream.model.site import Bounds, Zone
 from fpstream.pipeline.devices import Device
-from fpstream.pipeline.zones.chances import ALL, Chances, ZoneIndex
 from fpstream.pipeline.rest import Leaning, Rest
+from fpstream.pipeline.zones.chances import ALL, Chances, ZoneIndex
 
 AT_REST_S = 4.0  # before a doubtful fix counts,
 LEANING_S = 4.0  # and for how long such fixes must then agree

@@ -47,6 +47,7 @@ class Link:
     ) -> None:
         self._login, self._name, self._filters, self._on_message, self._sheds = login, name, filters, on_message, sheds
         self.on_change: Callable[[], None] = lambda: None
+        self.logs_connections = True
         self.will: tuple[str, bytes] | None = None
         self.error: str | None = "not connected yet"
         self.connections = self.backlogs = self._received = 0
@@ -124,7 +125,7 @@ class Link:
             for (topic, _), code in zip(self._filters, codes, strict=True):
                 if getattr(code, "is_failure", False):
                     raise FpstreamError(f"the subscription to {topic} was refused. Allow it in the broker's ACL")
-            if self.error:
+            if self.error and self.logs_connections:
                 log.info("connected", link=self._name, broker="{}:{}".format(*self._addresses[0]))
             self._client, self.error, self.connections = client, None, self.connections + 1
             self._end_stall()
@@ -219,7 +220,7 @@ async def _first_to_end(*work: object) -> None:
 async def connected(settings: Mqtt, filters: list[tuple[str, int]], on_message: OnMessage) -> AsyncIterator[Link]:
     """A link for a command: the first connection must succeed, and later ones are retried."""
     link, changed = Link(Login.of(settings), f"fpstream-{secrets.token_hex(6)}", filters, on_message), asyncio.Event()
-    link.on_change = changed.set
+    link.on_change, link.logs_connections = changed.set, False
     task = asyncio.create_task(link.run())
     try:
         for _ in settings.addresses:

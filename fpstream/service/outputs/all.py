@@ -33,7 +33,7 @@ class Outputs:
             status_topic = own_topic(config, "status", worker)
             self._home = home = HomeAssistantFeed(config, config.home_assistant, link, pipeline.devices, status_topic)
             self.consumers.append(home)
-            route(home.birth_topic, lambda topic, payload: home.announce())
+            route(home.birth_topic, lambda topic, payload: self._tell_home_assistant())
         self._retained = self._home.entities.topics() if self._home else []
         self._once_retained: list[str] = []
         self.configure(config)
@@ -52,10 +52,7 @@ class Outputs:
 
     def announce(self) -> None:
         """On each connection, since the broker may have lost all that it retained, or kept what is no longer so."""
-        for topic in set(self._once_retained).difference(self._retained):
-            self._link.publish(topic, b"", 1, retain=True)
-        if self._home:
-            self._home.announce()
+        self._tell_home_assistant()
         self.presence.own(self._retained)
         self.publisher.sweep_wanted.set()
 
@@ -66,3 +63,10 @@ class Outputs:
             self.outbox.pump(time.monotonic())
             await asyncio.sleep(POLL_S)
         await self.presence.save(is_last=True)
+
+    def _tell_home_assistant(self) -> None:
+        """Also whenever it comes back, since it only removes an entity if it sees that being cleared."""
+        for topic in set(self._once_retained).difference(self._retained):
+            self._link.publish(topic, b"", 1, retain=True)
+        if self._home:
+            self._home.announce()
