@@ -119,6 +119,11 @@ def _log_evidence(errors: _Errors, offset_db: float) -> float:
 
 
 @jitable
+def is_blunt(estimate: Estimate) -> bool:
+    return estimate.found and estimate.sharp_share < BLUNT
+
+
+@jitable
 def _counts(observation: Observation, residual: Residual) -> bool:
     return observation.kind == RSSI_NUMBER and residual.is_used and not math.isnan(residual.error)
 
@@ -162,7 +167,6 @@ def weigh_outside(
 ) -> None:
     for n in range(len(estimates.rows)):
         estimate: Estimate = estimates.rows[n]
-        estimate.log_inside = SURE
-        if estimate.found and estimate.sharp_share < BLUNT:
+        if is_blunt(estimate):
             first, end = start[n], start[n + 1]
             _weigh(around, observations[first:end], estimates.residuals[first:end], hints[n].indoor_offset_db, estimate)

@@ -10,7 +10,7 @@ from fpstream.estimators.evidence import Evidence, Model, gather, model_of, room
 from fpstream.estimators.examination import examine
 from fpstream.estimators.likelihood import spot_at
 from fpstream.estimators.methods import Matching
-from fpstream.estimators.outside import Surroundings, weigh_outside
+from fpstream.estimators.outside import SURE, Surroundings, is_blunt, weigh_outside
 from fpstream.estimators.protocol import Estimate, Estimates, Hint, Residual
 from fpstream.estimators.quadtree import MAX_LEAVES, Box, Leaf, integrate
 from fpstream.estimators.summary import summarise
@@ -39,9 +39,12 @@ def _box_in_cells(model: Model, hint: Hint) -> Box:
 
 
 @compiled
-def _estimate(search: _Search, start: Index, observations: Records, hints: Records, out: Estimates) -> None:
-    """Search within each hint's box first, and everywhere if the scan does not fit there."""
-    model = search.model
+def _estimate(search: _Search, start: Index, observations: Records, hints: Records, out: Estimates) -> int:
+    """Search within each hint's box first, and everywhere if the scan does not fit there.
+
+    Returns how many of the estimates rest on RSSI.
+    """
+    model, blunt = search.model, 0
     everywhere = Box(-math.inf, -math.inf, math.inf, math.inf)
     for n in range(len(hints)):
         estimate: Estimate = out.rows[n]
@@ -57,6 +60,9 @@ def _estimate(search: _Search, start: Index, observations: Records, hints: Recor
                 examine(model, evidence, scan, spot, estimate, residuals)
             if box.x_min == -math.inf or (estimate.found and estimate.misfit < search.odd_misfit):
                 break
+        estimate.log_inside = SURE
+        blunt += is_blunt(estimate)
+    return blunt
 
 
 class Posterior:
@@ -88,9 +94,9 @@ class Posterior:
             self._search = self._search._replace(room=room_for(observations))
         floor_chance = np.zeros((len(scans), len(self._map.header.grid.floors)))
         estimates = Estimates(Estimate.zeros(len(scans)), floor_chance, Residual.zeros(observations))
-        _estimate(self._search, scans.start, scans.observations, hints, estimates)
+        blunt = _estimate(self._search, scans.start, scans.observations, hints, estimates)
         draw_ellipses(estimates.rows, self._calibration)
-        if self._surroundings:
+        if blunt and self._surroundings:
             weigh_outside(self._surroundings, scans.start, scans.observations, hints, estimates)
         return estimates
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from fpstream.model.fixes import Fix, Point
 from fpstream.model.geodesy import latitude_longitude
-from fpstream.model.numeric import Mask, Records
+from fpstream.model.numeric import Mask
 from fpstream.model.observations import Transmissions
 from fpstream.model.site import Origin
 from fpstream.pipeline.devices import Device
@@ -31,7 +31,7 @@ class Source(Struct, gc=False):
 
 
 def fixes_of(
-    transmissions: Transmissions, tracked: Records, is_used: Mask, source: Source, epoch_s: float
+    transmissions: Transmissions, tracked: list[Tracked], is_used: Mask, source: Source, epoch_s: float
 ) -> list[Fix | None]:
     """One for each transmission, with no zones yet. `is_used` goes by observation."""
     scans = transmissions.scans
@@ -40,7 +40,7 @@ def fixes_of(
     times_s = transmissions.timings["time_s"].tolist()
     return [
         _fix(device, time_s + epoch_s, row, its_aps, source) if row.found else None
-        for device, time_s, row, its_aps in zip(transmissions.devices, times_s, Tracked.rows(tracked), aps, strict=True)
+        for device, time_s, row, its_aps in zip(transmissions.devices, times_s, tracked, aps, strict=True)
     ]
 
 

@@ -1,5 +1,6 @@
 """Where a device has been since it last moved. One fix wanders across an edge, and their mean does not."""
 
+import math
 from typing import Self
 
 from msgspec import Struct
@@ -25,6 +26,7 @@ class Rest(Struct, gc=False):
     since_s: float
     last_s: float
     before_s: float  # the time of the fix before the last
+    room_m: float = 0.0  # no zone's edge is nearer than this, and nothing was in doubt when it was measured
 
     @classmethod
     def at(cls, fix: Fix) -> Self:
@@ -38,10 +40,12 @@ class Rest(Struct, gc=False):
         """Later fixes count for more, since the first were taken while the device was still arriving."""
         dx, dy = fix.x - self.x, fix.y - self.y
         if fix.floor != self.floor or mahalanobis2(Vector(dx, dy), cov) > MOVED:
+            self.room_m *= fix.floor == self.floor
             self.floor, self.since_s, share = fix.floor, fix.t, 1.0
         else:
             dt_s = max(fix.t - self.last_s, 0.0)
             share = dt_s / (dt_s + min(self.lasted_s / 2, MEMORY_S)) if dt_s else 0.0
         self.x += share * dx
         self.y += share * dy
+        self.room_m -= share * math.hypot(dx, dy)
         self.before_s, self.last_s = self.last_s, fix.t

@@ -11,7 +11,6 @@ from msgspec import Struct
 from fpstream.estimators.protocol import Estimator, estimator_for
 from fpstream.kinds import Kind
 from fpstream.model.fixes import Event, Fix
-from fpstream.model.numeric import Records
 from fpstream.model.observations import Batch, Transmissions
 from fpstream.pipeline.devices import CONFIRMED_AFTER, Device, Devices
 from fpstream.pipeline.findings import Finding, survey_findings
@@ -23,6 +22,7 @@ from fpstream.pipeline.settings import Settings
 from fpstream.pipeline.timing.skew import Skews
 from fpstream.pipeline.zones.crossing import Zones, leave
 from fpstream.radiomap.map import RadioMap
+from fpstream.tracking.track import Tracked
 from fpstream.tracking.tracker import SavedTrack, Tracker
 
 TICK_S = 1.0  # housekeeping runs in the first step of each whole second, so that it does not depend on the caller
@@ -158,6 +158,7 @@ class Pipeline:
     def _leave_removed_zones(self, t: float, results: Results) -> None:
         self._has_new_zones = False
         for device in self.devices:
+            device.rest = None  # it knows how far the old edges are
             if removed := [zone for zone in device.stays if zone not in self._zones.ids]:
                 results.crossings += [leave(device, zone, t) for zone in removed]
                 results.changed.append(device)
@@ -166,7 +167,7 @@ class Pipeline:
         self, prepared: Prepared, transmissions: Transmissions, now_s: float, epoch_s: float, results: Results
     ) -> None:
         devices = list(map(self.devices.seen, transmissions.devices, transmissions.timings["time_s"].tolist()))
-        located, covs = self._locate(prepared, transmissions, devices, now_s, epoch_s)
+        located, tracked = self._locate(prepared, transmissions, devices, now_s, epoch_s)
         results.is_fixed = [fix is not None for fix in located]
         fixes, devices = list(filter(None, located)), list(compress(devices, results.is_fixed))
         for device in devices:
@@ -175,6 +176,7 @@ class Pipeline:
                 results.changed.append(device)
                 if device.fixes == CONFIRMED_AFTER:
                     self.devices.confirm(device)
+        covs = (row.zone_cov for row in tracked if row.found)
         if crossings := self._zones.update(fixes, covs, devices):
             results.crossings += crossings
             crossed = {event.device for event in crossings}
@@ -201,10 +203,10 @@ class Pipeline:
 
     def _locate(
         self, prepared: Prepared, transmissions: Transmissions, devices: list[Device], now_s: float, epoch_s: float
-    ) -> tuple[list[Fix | None], Records]:
+    ) -> tuple[list[Fix | None], list[Tracked]]:
         """Estimate near each track, and update the tracks. An untracked scan gets a track that is thrown away.
 
-        Returns a fix or none for each scan, and the covariance that zones go by for each fix.
+        Returns a fix or none for each scan, and its track.
         """
         header = prepared.map.header
         if transmissions.are_timed and self.settings.tracking.enabled:
@@ -214,14 +216,13 @@ class Pipeline:
         tracker = Tracker(header, tracks, transmissions.timings)
         estimates = prepared.estimator.estimate(transmissions.scans, tracker.hints())
         tracked = tracker.update(estimates, self.site.bounds)
-        self.unfixed += tracked["found"].tolist().count(False)
+        self.unfixed += estimates.rows["found"].tolist().count(False)
         if transmissions.are_timed:
             self.health.observe(transmissions.scans, estimates, now_s)
             self._skews.observe(transmissions.scans, estimates.residuals, tracked)
         source = Source(self._ap_names, header.grid.floors, self.version, prepared.method)
-        tracked["found"] &= transmissions.timings["is_told"]
-        fixes = fixes_of(transmissions, tracked, estimates.residuals["is_used"], source, epoch_s)
-        return fixes, tracked["zone_cov"].compress(tracked["found"])
+        rows = Tracked.rows(tracked)
+        return fixes_of(transmissions, rows, estimates.residuals["is_used"], source, epoch_s), rows
 
 
 def _loss_of(device: Device, now_s: float, epoch_s: float) -> Event:

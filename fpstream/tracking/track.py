@@ -89,7 +89,7 @@ class Track(Record, gc=False):
 
 
 class Tracked(Record, gc=False):
-    """A track just after an estimate. The rest means nothing unless that was `found`."""
+    """A track just after an estimate. The rest means nothing unless that was `found`, and is to be told."""
 
     found: bool
     x_m: float
@@ -252,7 +252,6 @@ def _news(track: Track, timing: Timing) -> float:
 def _report(track: Track, fix: Estimate, cov: Symmetric, bounds: Bounds, out: Tracked) -> None:
     mean = track.motion.blend.mean
     x_min, y_min, x_max, y_max = bounds  # a track may overshoot them, and so may the outermost cells
-    out.found = True
     out.x_m = min(max(mean[kalman.X], x_min), x_max)
     out.y_m = min(max(mean[kalman.Y], y_min), y_max)
     out.vx = mean[kalman.VX]
@@ -277,6 +276,7 @@ def update_tracks(
         if fix.found:
             device = tracks.of_scan[n]
             track: Track = tracks.tracks[device]
+            out[n].found = timings[n].is_told
             out[n].news = _news(track, timings[n])
             cov = _update(track, tracks.floor_beliefs[device], fix, floor_chances[n], timings[n], errors)
             _report(track, fix, plus(cov, _untimely(track, timings[n], errors)), errors.bounds, out[n])

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
-from fpstream.model.matrix import Symmetric, determinant, eigenvalues, symmetric_of
-from fpstream.model.numeric import Index, Real, Records
+from fpstream.model.matrix import Symmetric, determinant, eigenvalues
+from fpstream.model.numeric import Index, Real
 from fpstream.model.site import EVERYWHERE, Bounds, Zone
 from fpstream.pipeline.rest import Rest
 
@@ -33,6 +33,11 @@ def _standard_points() -> Real:
 
 _STANDARD = _standard_points()
 _REACH = float(np.hypot(*_STANDARD.T).max())
+
+
+def reach_m(cov: Symmetric) -> float:
+    """No point of an ellipse is further from its centre."""
+    return _REACH * math.sqrt(cov.xx + cov.yy + EDGE_M**2)
 
 
 class Chance(NamedTuple):
@@ -59,11 +64,13 @@ class ZoneIndex:
         for number, zone in enumerate(zones):
             on_floor[zone.floor].append(number)
         self._floors = {floor: (shapely.STRtree(self._polygons[its]), np.array(its)) for floor, its in on_floor.items()}
+        edges = shapely.boundary(self._polygons)
+        self._edges = {floor: shapely.STRtree(edges[its]) for floor, its in on_floor.items()}
 
-    def chances(self, rests: Sequence[Rest], covs: Records) -> dict[int, Chances]:
+    def chances(self, rests: Sequence[Rest], covs: Sequence[Symmetric]) -> dict[int, Chances]:
         """By row, for those with a zone near. Each has its fix's ellipse, about the place where it rests."""
         x, y, floor = np.array([(rest.x, rest.y, rest.floor) for rest in rests]).T
-        xx, xy, yy = symmetric_of(covs)
+        xx, xy, yy = np.array(covs).T
         row, zone = self._near(x, y, _REACH * np.sqrt(xx + EDGE_M**2), _REACH * np.sqrt(yy + EDGE_M**2), floor)
         if not len(row):
             return {}
@@ -89,6 +96,15 @@ class ZoneIndex:
             if points:
                 found.setdefault(its_row, Chances({}, its_site)).by_zone[self._ids[its_zone]] = Chance(points, its_best)
         return found
+
+    def room_m(self, rest: Rest) -> float:
+        """The distance to the nearest edge."""
+        if rest.floor not in self._edges:
+            return math.inf
+        _, (distance_m,) = self._edges[rest.floor].query_nearest(
+            shapely.points(rest.x, rest.y), return_distance=True, all_matches=False
+        )
+        return float(distance_m)
 
     def rules_out(self, zone: str, rest: Rest, cov: Symmetric) -> bool:
         """For a zone that holds none of the points: whether that is because it is far, and not just small."""

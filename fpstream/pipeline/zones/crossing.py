@@ -4,16 +4,16 @@ A device changes sides at once where that is all but certain. Else it must first
 adjoin compete, and the likeliest has it; against floor that no zone covers, a zone needs most of the chance.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
+from typing import NamedTuple
 
 from fpstream.model.fixes import Event, Fix
 from fpstream.model.matrix import Symmetric
-from fpstream.model.numeric import Records
 from fpstream.model.site import Bounds, Zone
 from fpstream.pipeline.devices import Device
 from fpstream.pipeline.rest import Leaning, Rest
-from fpstream.pipeline.zones.chances import ALL, Chances, ZoneIndex
+from fpstream.pipeline.zones.chances import ALL, Chances, ZoneIndex, reach_m
 
 AT_REST_S = 4.0  # before a doubtful fix counts,
 LEANING_S = 4.0  # and for how long such fixes must then agree
@@ -31,32 +31,50 @@ OVERLAP = 0.25  # zones that share less than this of their points are rivals tha
 _NONE = Chances({}, ALL)
 
 
+class _Case(NamedTuple):
+    """A fix that is near an edge."""
+
+    fix: Fix
+    cov: Symmetric
+    device: Device
+    rest: Rest
+
+
 class Zones:
     def __init__(self, zones: Sequence[Zone], bounds: Bounds | None) -> None:
         self.ids = {zone.id for zone in zones}
         self._index = ZoneIndex(zones, bounds)
 
-    def update(self, fixes: list[Fix], covs: Records, devices: list[Device]) -> list[Event]:
+    def update(self, fixes: list[Fix], covs: Iterable[Symmetric], devices: list[Device]) -> list[Event]:
         """Also writes into each fix the zones that it is in."""
-        if not fixes or not self.ids:
+        if not self.ids:
             return []
-        spreads = [Symmetric(*cov) for cov in covs.tolist()]
-        rests = list(map(_rest_after, fixes, spreads, devices))
-        near, events = self._index.chances(rests, covs), []
-        for row, (fix, device, rest) in enumerate(zip(fixes, devices, rests, strict=True)):
-            if device.stays or device.leanings or row in near:
-                chances, held = near.get(row, _NONE), device.stays
-                clear = {
-                    zone
-                    for zone, chance in chances.by_zone.items()
-                    if chance.points == chances.on_site and zone not in held
-                }
-                unsampled = (zone for zone in held if zone not in chances.by_zone)
-                clear.update(zone for zone in unsampled if self._index.rules_out(zone, rest, spreads[row]))
-                likely = _likely_changes(chances, held) if rest.lasted_s >= AT_REST_S else set()
-                if clear or likely or device.leanings:
-                    events += _cross(device, rest, chances, clear, likely)
-                fix.zones = tuple(held)
+        cases = []
+        for fix, entries, device in zip(fixes, covs, devices, strict=True):
+            cov = Symmetric(*entries)
+            if device.rest:
+                device.rest.follow(fix, cov)
+            rest = device.rest = device.rest or Rest.at(fix)
+            if rest.room_m > reach_m(cov):
+                fix.zones = tuple(device.stays)
+            else:
+                rest.room_m = 0.0
+                cases.append(_Case(fix, cov, device, copy(rest)))  # one step may hold several fixes of a device
+        if not cases:
+            return []
+        near = self._index.chances([case.rest for case in cases], [case.cov for case in cases])
+        return [event for row, case in enumerate(cases) for event in self._judge(case, near.get(row, _NONE))]
+
+    def _judge(self, case: _Case, chances: Chances) -> list[Event]:
+        fix, cov, device, rest = case
+        held = device.stays
+        certain = {zone for zone, chance in chances.by_zone.items() if chance.points == chances.on_site}
+        gone = {zone for zone in held if zone not in chances.by_zone and self._index.rules_out(zone, rest, cov)}
+        likely = _likely_changes(chances, held) if rest.lasted_s >= AT_REST_S else set()
+        events = _cross(device, rest, chances, certain.difference(held) | gone, likely)
+        fix.zones = tuple(held)
+        if device.rest and device.rest.last_s == rest.last_s and certain == held.keys() == chances.by_zone.keys():
+            device.rest.room_m = self._index.room_m(rest)
         return events
 
 
@@ -64,17 +82,10 @@ def leave(device: Device, zone: str, t: float) -> Event:
     return Event(device.id, t, "exit", zone, round(max(t - device.stays.pop(zone), 0.0), 3))
 
 
-def _rest_after(fix: Fix, cov: Symmetric, device: Device) -> Rest:
-    """A copy, since one step may hold several fixes of a device."""
-    if device.rest:
-        device.rest.follow(fix, cov)
-    else:
-        device.rest = Rest.at(fix)
-    return copy(device.rest)
-
-
 def _cross(device: Device, rest: Rest, chances: Chances, clear: set[str], likely: set[str]) -> list[Event]:
     """Change sides of those zones for which the fixes have said so for long enough."""
+    if not (clear or likely or device.leanings):
+        return []
     held, t, changing = device.stays, rest.last_s, []
     device.leanings = {zone: device.leanings.get(zone) or Leaning(rest.before_s) for zone in sorted(clear | likely)}
     for zone, leaning in device.leanings.items():
