@@ -40,3 +40,8 @@ def test_a_burst_that_goes_device_by_device_is_no_step():
     moments_s = np.concatenate([np.tile(flush, 3) for flush in MOMENTS_S.reshape(10, 10)])
     arrivals_s = MOMENTS_S[9::10].repeat(30)
     np.testing.assert_allclose(read(moments_s + 77.7, arrivals_s)[30:], moments_s[30:], atol=1e-6)
+
+
+def test_a_step_back_within_the_gap_of_a_slow_ap_costs_one_reading():
+    moments_s = 0.5 + 60.0 * np.arange(10)
+    assert np.count_nonzero(np.abs(read(moments_s - 8 * (moments_s > 200), moments_s) - moments_s) > 1e-6) == 1

@@ -109,6 +109,11 @@ def test_a_transmission_gives_one_fix_however_late_one_ap_is_and_wherever_seq_wr
     assert seqs == [(first + n) % wrap for n in range(150)]
 
 
+def test_a_count_that_wraps_soon_loses_no_fix():
+    cart = Cart()
+    assert [len(cart.send([0, 1, 2], 10 + n / 5, n % 4)) for n in range(20)] == [1] * 20
+
+
 def test_a_device_that_starts_its_count_over_goes_on_at_once():
     cart = Cart()
     assert [len(cart.send([0, 1, 2], 10.0 + n, seq)) for n, seq in enumerate([500, 501, 502, 0, 1])] == [1] * 5
@@ -133,3 +138,11 @@ def test_at_the_limit_unconfirmed_devices_go_first_and_a_new_id_is_never_refused
     for n in range(10):
         assert devices.seen(f"once{n}", 1.0) in list(devices)
     assert [device.id for device in devices] == ["once9", "a", "b"]
+
+
+def test_a_device_that_is_evicted_and_seen_again_at_once_has_not_gone():
+    devices = Devices(1)
+    first = devices.seen("a", 0.0)
+    devices.seen("b", 0.0)
+    assert devices.seen("a", 0.0) is first
+    assert [device.id for device in devices.take_gone()] == ["b"]

@@ -79,7 +79,7 @@ def test_with_nobody_at_home_no_ap_is_missed_but_a_node_that_says_it_is_offline_
     for _ in range(40):
         rig.world.step(15)
         rig.feed([(f"/espresense/rooms/{rig.scene.aps[0].id}/telemetry", b"{}")])
-        assert {ap for ap, _ in rig.findings()} <= {ap.id for ap in rig.scene.aps[3:]}
+        assert rig.findings() == {}
     rig.feed([("/espresense/rooms/room001/status", b"offline")])
     assert ("room001", "silent") in rig.findings()
 
@@ -87,8 +87,9 @@ def test_with_nobody_at_home_no_ap_is_missed_but_a_node_that_says_it_is_offline_
 def test_aps_that_only_publish_readings_are_not_missed_while_none_has_any(open_hall):
     rig = open_hall.fresh()
     rig.live(5)
-    list(rig.replayer.run([], 600.0))
-    rig.world.time_s = 600.0
+    for _ in range(100):
+        rig.world.step(1)
+        rig.feed([("obs/ap1", b'{"devices": []}')])
     assert rig.findings() == {}
 
 

@@ -1,5 +1,7 @@
 """A reading counts at the moment that it was measured. Every fix here is judged at its own `t`."""
 
+import json
+
 import msgpack
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from msgspec.structs import replace
 from fpsim import Fault, World
 from fpstream.service.survey.marks import Marks
 from fpstream.wire.survey import Mark
-from rig import Rig, config_of
+from rig import EPOCH_S, Rig, config_of
 
 APS = [f"ap{n}" for n in range(1, 7)]
 WALKERS = 10
@@ -201,3 +203,49 @@ def test_a_mark_does_not_store_the_way_there_from_a_trailing_mean(surveyed_house
         assert {ap: reading.rssi for ap, reading in scan.items()} == pytest.approx(
             {ap: there["readings"][ap]["rssi"] for ap in scan}, abs=0.1
         )
+
+
+def test_a_lag_that_has_ended_is_forgotten_though_no_device_moves(surveyed_house):
+    rig = surveyed_house.fresh(scene=surveyed_house.scene.with_aps(stamps=("t",), phase=0.0))
+    rig.world.faults = [Fault("late", "room000", 0.5, end_s=20)]
+    rig.stand(rig.world.xy).live(19, 1)
+    assert rig.findings() == {("room000", "late"): pytest.approx(0.5)}
+    rig.live(10, 1)
+    assert all("room000" in fix.aps for fix in rig.live(5, 1).fixes if fix.x < 6)
+    assert rig.findings() == {}
+
+
+@pytest.mark.parametrize("seq", [0, 10**400], ids=["constant", "huge"])
+def test_one_device_with_an_odd_seq_harms_no_other(open_hall, seq):
+    rig = open_hall.fresh()
+    for n in range(50):
+        rig.live(0.2, batch=10)
+        body = {"rssi": -60 - n / 100, "seq": seq if n % 10 else 0, "t": EPOCH_S + rig.world.time_s}
+        rig.feed([(f"obs/{ap}/odd", json.dumps(body).encode()) for ap in APS[n % 2 :]])
+    assert rig.pipeline.intake.paces.seq_is_moment
+    assert rig.pipeline.devices.get("odd").fixes > 20
+
+
+def test_a_device_that_is_quicker_than_a_burst_still_gets_fixes_after_a_pause(open_hall):
+    rig = open_hall.fresh(devices=1, scene=open_hall.scene.with_aps(stamps=()))
+    rig.live(0.1, 200)
+    rig.world.step(1.0)
+    rig.live(0.6, 200)
+    assert len(rig.live(0.5, 200).fixes) > 40
+
+
+def test_a_mark_waits_for_the_slower_aps(open_hall):
+    aps = tuple(replace(ap, stamps=(), every=10 if n else 1, phase=n / 6) for n, ap in enumerate(open_hall.scene.aps))
+    rig = open_hall.fresh(devices=1, scene=replace(open_hall.scene, aps=aps))
+    rig.stand(rig.world.xy).live(3, 10)
+    assert [len(scan) for scan in marked(rig, 5, 10)] == [6] * 5
+
+
+def test_short_breaks_do_not_keep_a_device_from_being_lost(open_hall):
+    rig, lost = open_hall.fresh(devices=1), []
+    rig.live(2)
+    for now_s in range(3, 100):
+        if now_s % 10 == 0:
+            rig.pipeline.listen_anew(now_s)
+        lost += rig.pipeline.step([], now_s).lost
+    assert [event.t for event in lost] == [36]  # 30 s of listening, and three of not

@@ -27,6 +27,7 @@ from fpstream.radiomap.map import RadioMap
 RINGS_M = 3.0, 6.0, 10.0, 16.0  # from the map's edge. Nearer, the fix's own ellipse reaches the device
 MAX_RING_POINTS = 100
 PRIOR_ODDS = 0.1
+UNSURVEYED_ODDS = 0.06  # with no level to go by, the odds hardly move, and every ellipse is wide already
 WALL_DB, WALL_SPREAD_DB = 2.0, 6.0  # the offset of a device outdoors: an outer wall, and its own strength
 UNSURVEYED_LEVEL_DB = 40.0
 BEYOND_DB = 2.5  # how much worse path loss predicts out there than the map does inside
@@ -39,6 +40,7 @@ class Surroundings(NamedTuple):
     rssi_dbm: Real  # (P, APs)
     variance: Real  # (APs,) of a reading about the map
     area_m2: float  # of the map
+    prior_odds: float
     level_db: float  # the doubt of the map's own level
 
     @classmethod
@@ -51,7 +53,9 @@ class Surroundings(NamedTuple):
                 rssi_dbm[:, ap] = _outdoors_dbm(source, grid, xy)
         variance = np.array([fit.rssi_spread_db or UNSURVEYED_DB for fit in header.fits]) ** 2
         area_m2 = float(np.exp(radio_map.cells.log_prior).sum()) * grid.cell_m**2
-        return cls(xy, rssi_dbm, variance, area_m2, 0.0 if header.samples else UNSURVEYED_LEVEL_DB)
+        if not header.samples:
+            return cls(xy, rssi_dbm, variance, area_m2, UNSURVEYED_ODDS, UNSURVEYED_LEVEL_DB)
+        return cls(xy, rssi_dbm, variance, area_m2, PRIOR_ODDS, 0.0)
 
 
 def _rings(grid: Grid) -> Real:
@@ -157,7 +161,7 @@ def _weigh(around: Surroundings, scan: Records, residuals: Records, usual_db: fl
         total += odds
         away = Vector(around.xy[point, 0] - estimate.x_m, around.xy[point, 1] - estimate.y_m)
         moment = plus(moment, times(odds, outer(away)))
-    estimate.log_inside = -min(max(math.log(PRIOR_ODDS * total / len(around.xy)), -SURE), SURE)
+    estimate.log_inside = -min(max(math.log(around.prior_odds * total / len(around.xy)), -SURE), SURE)
     store(estimate.if_outside, times(1 / total, moment))
 
 

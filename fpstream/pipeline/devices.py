@@ -1,6 +1,5 @@
 """The devices that are known now, within a fixed limit, and when each counts as gone."""
 
-import math
 from collections import OrderedDict
 from collections.abc import Iterator
 
@@ -22,6 +21,7 @@ class Device(Struct, gc=False):
     seen_s: float
     track: SavedTrack
     rhythm: Rhythm
+    deaf_s: float = 0.0  # the daemon's total when it was last seen
     fixes: int = 0
     is_confirmed: bool = False  # so that its loss is told
     stays: dict[str, float] = field(default_factory=dict)  # zone -> when it entered
@@ -39,9 +39,9 @@ class Devices:
         self._new: OrderedDict[str, Device] = OrderedDict()  # least recently seen first
         self._confirmed: OrderedDict[str, Device] = OrderedDict()
         self._resting: OrderedDict[str, Device] = OrderedDict()  # silent for long, but not by their own rhythm
-        self._gone: list[Device] = []  # whose loss is still to be told
+        self._gone: dict[str, Device] = {}  # whose loss is still to be told
         self._rhythms: OrderedDict[str, tuple[float, Rhythm]] = OrderedDict()  # of those lately gone, with when seen
-        self._listening_s = -math.inf
+        self.deaf_s = 0.0  # the total of the times in which nothing could be heard, and no silence counts
 
     def __len__(self) -> int:
         return len(self._new) + len(self._confirmed) + len(self._resting)
@@ -64,7 +64,7 @@ class Devices:
             device = self.add(self._meet(device_id, now_s))
         if now_s - device.seen_s > BRIEF_S:
             device.rhythm.note_silence(device.seen_s, now_s)
-        device.seen_s = max(device.seen_s, now_s)
+        device.seen_s, device.deaf_s = max(device.seen_s, now_s), self.deaf_s
         return device
 
     def add(self, device: Device) -> Device:
@@ -72,7 +72,7 @@ class Devices:
         while len(self) >= self.limit:
             self.evicted += 1
             _, oldest = (self._new or self._resting or self._confirmed).popitem(last=False)
-            self._gone.append(oldest)
+            self._gone[oldest.id] = oldest
         (self._confirmed if device.is_confirmed else self._new)[device.id] = device
         return device
 
@@ -81,19 +81,16 @@ class Devices:
         if self._new.get(device.id) is device:  # else it has just been evicted
             self._confirmed[device.id] = self._new.pop(device.id)
 
-    def listen_anew(self, now_s: float) -> None:
-        """Until now nothing could have been heard, so no device's silence counts."""
-        self._listening_s = now_s
-
     def expire(self, now_s: float, lost_after_s: float) -> None:
-        if now_s - self._listening_s <= lost_after_s:
-            return
+        def silence_s(device: Device) -> float:
+            return now_s - device.seen_s - (self.deaf_s - device.deaf_s)
+
         for table in (self._new, self._confirmed):
-            while table and now_s - next(iter(table.values())).seen_s > lost_after_s:
+            while table and silence_s(next(iter(table.values()))) > lost_after_s:
                 device_id, self._resting[device_id] = table.popitem(last=False)
         for device in list(self._resting.values()):
-            if now_s - max(device.seen_s, self._listening_s) > device.rhythm.patience_s:
-                self._gone.append(self._resting.pop(device.id))
+            if silence_s(device) > device.rhythm.patience_s(device.seen_s):
+                self._gone[device.id] = self._resting.pop(device.id)
                 self._rhythms[device.id] = device.seen_s, device.rhythm
         while self._rhythms:
             seen_s, _ = next(iter(self._rhythms.values()))
@@ -103,11 +100,13 @@ class Devices:
 
     def take_gone(self) -> list[Device]:
         """Those that have expired or been evicted since the last call."""
-        gone, self._gone = self._gone, []
+        gone = list(self._gone.values())
+        self._gone.clear()
         return gone
 
     def _meet(self, device_id: str, now_s: float) -> Device:
-        if device_id in self._resting:
-            return self._resting.pop(device_id)
+        for table in (self._resting, self._gone):  # one that was evicted only now has not been told to be lost
+            if device_id in table:
+                return table.pop(device_id)
         seen_s, rhythm = self._rhythms.pop(device_id, (now_s, Rhythm(now_s)))
         return Device(device_id, now_s, seen_s, SavedTrack.new(device_id), rhythm)

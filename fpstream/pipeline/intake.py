@@ -20,7 +20,7 @@ from fpstream.pipeline.grouping.scans import transmissions_of
 from fpstream.pipeline.liveness import Liveness
 from fpstream.pipeline.timing.pace import Paces
 
-STALE_S = 10.0  # a fix from longer ago is of no use to those who follow devices live
+TOO_OLD_S = 10.0  # a fix from longer ago is of no use to those who follow devices live
 USUAL_WORK = 50_000
 SCANS_A_STEP = 256  # a fraction of a second on the largest maps; the rest wait for the next step
 
@@ -100,10 +100,10 @@ class Intake:
             pace.has_seq = batch.readings[0].seq is not None
         if batch.smoothing_s:
             pace.smoothing_s, self.paces.any_smoothed = batch.smoothing_s, True
-        time_s = received_s if batch.t is None else pace.clock.moment(batch.t, received_s)
+        time_s = received_s if batch.t is None else pace.moment(batch.t, received_s)
         is_timed = batch.t is not None and pace.clock.is_usable
-        oldest_s = received_s - STALE_S if is_timed or received_s >= self.backlog_until_s else math.inf
-        time_s -= pace.hidden_lag_s
+        oldest_s = received_s - TOO_OLD_S if is_timed or received_s >= self.backlog_until_s else math.inf
+        time_s, oldest_s = time_s - pace.hidden_lag_s, oldest_s - pace.hidden_lag_s
         for reading in batch.readings:
             reading.time_s = time_s - reading.earlier_s if is_timed else time_s
             if reading.time_s < oldest_s:

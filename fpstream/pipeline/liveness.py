@@ -25,12 +25,12 @@ class Liveness:
         self._promised_s = [-math.inf] * aps  # until when it has said that it is up
         self._beating = 0  # APs that speak up with no device about, so that their silence is a fault
         self._listening_s = math.inf  # since when
-        self._is_busy = False  # some AP has published since the last check
+        self._is_busy = False  # some AP has had readings since the last check
         self._busy_s = 0  # checks, a second apart, that found it so
         self._busy_when_live = [0] * aps
 
-    def published(self, ap: int, now_s: float) -> None:
-        self._is_busy = True
+    def published(self, ap: int, now_s: float, *, has_readings: bool = True) -> None:
+        self._is_busy |= has_readings
         if (gap_s := now_s - self._heard_s[ap]) > 1:
             _, last_s = self._gaps_s[ap]
             self._gaps_s[ap] = last_s, gap_s if gap_s < MAX_GAP_S else 0.0
@@ -42,7 +42,7 @@ class Liveness:
     def beat(self, ap: int, now_s: float, alive_for_s: float | None) -> None:
         """A message with no reading, which may say for how long the AP is up: for 0 s, if it is a last will."""
         self._beating |= 1 << ap
-        self.published(ap, now_s)
+        self.published(ap, now_s, has_readings=False)
         if alive_for_s is not None:
             self._promised_s[ap] = now_s + alive_for_s
         if alive_for_s == 0:

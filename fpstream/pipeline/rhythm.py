@@ -6,7 +6,7 @@ BRIEF_S = 3.0  # the fixes of one transmission lie within this. A device that wa
 MAX_BEAT_S = 300.0
 ALIKE = 2.2  # two silences within this factor are one beat, though a transmission may have been missed
 MISSED_BEATS = 3.2  # before a device is lost
-MEMORY_S = 3600.0  # a tag that is quick while it moves will be slow again when it rests
+MEMORY_S = 900.0  # a tag that is quick while it moves will be slow again when it rests
 
 
 class Rhythm(Struct, gc=False):
@@ -14,9 +14,8 @@ class Rhythm(Struct, gc=False):
     silence_s: float = 0.0  # that one's length, if the device had only been heard briefly before it
     beat_s: float = 0.0
 
-    @property
-    def patience_s(self) -> float:
-        return MISSED_BEATS * self.beat_s
+    def patience_s(self, seen_s: float) -> float:
+        return MISSED_BEATS * self.beat_s if seen_s - self.woke_s <= MEMORY_S else 0.0
 
     def note_silence(self, from_s: float, to_s: float) -> None:
         """It takes two in a row to make a beat: one is as likely an absence."""

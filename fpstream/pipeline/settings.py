@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from fpstream.estimators.methods import Matching
 from fpstream.model.site import Origin, Seconds, Site, Strict, Zone
 
-MAX_DEVICES = 25_000  # about 4 kB each
+MAX_DEVICES = 25_000  # about 6 kB each
 
 
 class Grouping(Strict, frozen=True):

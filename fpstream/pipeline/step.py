@@ -66,6 +66,7 @@ class Pipeline:
         self._skews = Skews(self.intake.paces)
         self._has_new_zones = False
         self._tick = math.nan
+        self._heard_until_s = math.inf
         self.configure(settings)
 
     @property
@@ -127,8 +128,9 @@ class Pipeline:
         return results
 
     def listen_anew(self, now_s: float) -> None:
-        """Nothing could be heard until now, so no AP's or device's silence counts."""
-        self.devices.listen_anew(now_s)
+        """Nothing could be heard since the last step, so no AP's or device's silence counts."""
+        self.devices.deaf_s += max(now_s - self._heard_until_s, 0.0)
+        self._heard_until_s = now_s
         self.intake.liveness.listen_anew(now_s)
 
     def findings(self, now_s: float) -> list[Finding]:
@@ -143,7 +145,7 @@ class Pipeline:
 
     def _keep_house(self, now_s: float) -> None:
         """Forget the devices that have gone, and judge the APs."""
-        tick = now_s // TICK_S
+        tick, self._heard_until_s = now_s // TICK_S, now_s
         if self._tick - 1 <= tick <= self._tick:
             return
         self._tick = tick

@@ -118,15 +118,14 @@ class Process:
             systemd.reloading()
             try:
                 config, self._config_error = await asyncio.to_thread(self._load), None
-            except Exception as error:  # whatever is in the file, the daemon goes on
-                self._refuse(error)
-            else:
                 softened = replace(daemon.config, **{name: getattr(config, name) for name in SOFT})
                 if softened != config or _secrets_of(config) != self._secrets:
                     log.info("config reloaded; restarting with it")
                     return config
                 await daemon.reconfigure(config)
                 log.info("config reloaded")
+            except Exception as error:  # whatever is in the file, the daemon goes on
+                self._refuse(error)
             daemon.config_error = self._config_error
             daemon.reporter.changed.set()
             systemd.notify("READY=1")

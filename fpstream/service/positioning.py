@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from fpstream.model.observations import Batch
 from fpstream.pipeline.step import TICK_S, Pipeline, Results
-from fpstream.service.inbox import Inbox, Message
+from fpstream.service.inbox import MAX_WAIT_S, Inbox, Message
 from fpstream.service.logs import Sparing
 from fpstream.service.mqtt.link import Link
 from fpstream.service.schedule import Alarm, Every
@@ -16,7 +16,6 @@ from fpstream.wire import adapters
 from fpstream.wire.readings import ReadingDecoder, size_of
 
 DRAIN_S = 0.01  # reading the socket comes first, but for no longer than a turn takes
-PATIENCE_S = 0.25  # as long as a message may wait in the inbox
 PAUSE_S = 1.0  # a turn that comes this much too late finds readings that have waited for as long
 BACKLOG_S = 0.3  # after a pause or a stall, the broker sends all that it holds within this,
 MAX_BACKLOG_S = 2.0  # or for as long as more keeps coming
@@ -97,7 +96,7 @@ class Positioning:
         decoded = [self._decode(message.topic, message.payload, message.received_s) for message in messages]
         batches = list(filter(None, decoded))
         # The rest of a burst may be waiting behind what was read, and its groups must not time out for our slowness.
-        held_back_s = PATIENCE_S if self._is_behind else 0.0
+        held_back_s = MAX_WAIT_S if self._is_behind else 0.0
         results = self.pipeline.step(batches, now_s - held_back_s, epoch_s)
         if results.fixes or results.gone or results.crossings or is_tick:
             for consumer in self.on_results:

@@ -14,7 +14,7 @@ def back_up(database: Database, target: Path) -> None:
     """A new folder is filled under another name. One that exists may be a mount point, so it is marked meanwhile."""
     is_new = not target.exists()
     staging = target.with_name(f".{target.name}.partial") if is_new else target
-    if not is_new and (not target.is_dir() or any(target.iterdir())):
+    if not is_new and (not target.is_dir() or any(path.name != "lost+found" for path in target.iterdir())):
         raise StoreError(f"{target} exists already. Name a new or empty folder.")
     if is_new and staging.exists():  # from a run that was killed
         shutil.rmtree(staging)

@@ -41,7 +41,7 @@ class Standing(Struct):
 
     alive: float = 0.0  # when it last wrote
     is_exact: bool = False  # it stopped cleanly, so each device's `seen` is its last
-    retained: list[str] = []  # topics of its own that it must clear once the config no longer has them
+    retained: list[str] = []  # topics and filters of its own, which it must clear once the config no longer has them
 
 
 class Presence(Struct):
@@ -109,7 +109,8 @@ class PresenceFile:
             self.close()
             name = getattr(error, "sqlite_errorname", "")
             if isinstance(error, msgspec.DecodeError) or name.startswith(("SQLITE_NOTADB", "SQLITE_CORRUPT")):
-                self._path.replace(self._path.with_suffix(".damaged"))
+                with suppress(OSError):
+                    self._path.replace(self._path.with_suffix(".damaged"))
             raise StoreError(f"{self._path}: {error}. Presence will not outlast a restart") from None
 
     def _open(self) -> sqlite3.Connection:

@@ -6,11 +6,9 @@ from fpstream.model.matrix import Symmetric, plus, store, times
 from fpstream.model.numeric import Record
 
 MEMORY_FIXES = 4.0
-DOUBTFUL, UNSURE = (
-    2.3,
-    1.7,
-)  # log odds of being inside: the ellipse starts to grow at the first, and is whole at the second
-PROBABLY_INSIDE, SURELY_INSIDE = 1.0, 3.5
+# Log odds of being inside. The ellipse starts to grow below the first, at a chance of 6%, and is whole at the second.
+DOUBTFUL, UNSURE = 2.8, 2.2
+PROBABLY_INSIDE, SURELY_INSIDE = 1.0, 3.6
 OFFSET_FIXES = 10.0
 SHARE = 0.7  # of the way out, squared, that a covariance needs to hold it
 

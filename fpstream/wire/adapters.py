@@ -10,7 +10,7 @@ from msgspec import defstruct
 from fpstream.config.schema import Config
 from fpstream.kinds import AOA, ELEVATION, RSSI
 from fpstream.wire.payloads import Parser, is_id
-from fpstream.wire.raw import RawReading, value_type
+from fpstream.wire.raw import RawReading, seq_in, value_type
 
 ESPRESENSE, SILABS = "espresense/devices/", "silabs/aoa/angle/"
 ESPRESENSE_ROOMS = "espresense/rooms/"
@@ -75,4 +75,4 @@ def reading(config: Config, topic: str, payload: bytes) -> Adapted:
     # A locator's z axis points out of its antennas. Face down, that is a half turn about x from an AP's frame.
     sign = -1 if config.silabs.facing == "down" else 1
     elevation = None if report.elevation is None else sign * report.elevation
-    return Adapted(RawReading(aoa=sign * report.azimuth, elevation=elevation), report.sequence)
+    return Adapted(RawReading(aoa=sign * report.azimuth, elevation=elevation), seq_in(report.sequence))

@@ -10,7 +10,7 @@ from fpstream.model.errors import BadMessageError
 from fpstream.model.numeric import Complex
 from fpstream.model.observations import Batch, Observation, Reading
 from fpstream.wire.payloads import Parser, is_id
-from fpstream.wire.raw import NEEDS, Format, OnBad, Unpacker, snapshots_of, time_in
+from fpstream.wire.raw import NEEDS, Format, OnBad, Unpacker, seq_in, snapshots_of, time_in
 
 Entries = Annotated[list[Any], Meta(max_length=limits.MAX_BATCH_DEVICES)]
 Faults = dict[int, str]  # by entry
@@ -43,9 +43,7 @@ def unpack_batch(raw: RawBatch, ap: int, received_s: float, unpacker: Unpacker, 
         if (entries := getattr(raw, name)) is not None and len(entries) != count:
             raise BadMessageError("shape", f"{name} has {len(entries)} entries for {count} devices")
     seqs = raw.seq or [None] * count
-    readings = [
-        Reading(device, seq if type(seq) is int else None, []) for device, seq in zip(raw.devices, seqs, strict=True)
-    ]
+    readings = [Reading(device, seq_in(seq), []) for device, seq in zip(raw.devices, seqs, strict=True)]
     batch = Batch(ap, received_s, readings, _snapshots(raw, ap, unpacker), _newest_time(raw, readings))
     faults = {n: bad_id(device) for n, device in enumerate(raw.devices) if type(device) is not str or not is_id(device)}
     for kind in KINDS:

@@ -19,6 +19,7 @@ Format = Literal["cf32_le", "ci16_le"]
 OnBad = Callable[[int | None, BadMessageError], None]  # with the AP, where that is known
 
 SAMPLE_BYTES = {"cf32_le": 8, "ci16_le": 4}
+MAX_SEQ = 1 << 64  # more counts nothing
 MAX_TIME = 1e12  # more is not in seconds
 NEEDS = f"a reading needs {', '.join(kind.name for kind in LEADING_KINDS)} or iq"
 NOT_FROM_SNAPSHOTS = tuple(kind for kind in KINDS if not kind.comes_from_snapshots)
@@ -81,6 +82,10 @@ def check_elements(point: AccessPoint, snapshots: Complex) -> None:
 def time_in(field: object) -> float | None:
     """A reading is of use without its `t`, so one that is no time is passed over."""
     return field if (type(field) is float or type(field) is int) and abs(field) < MAX_TIME else None
+
+
+def seq_in(field: object) -> int | None:
+    return field if type(field) is int and -MAX_SEQ < field < MAX_SEQ else None
 
 
 def no_array(point: AccessPoint) -> BadMessageError:

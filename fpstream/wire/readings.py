@@ -10,7 +10,7 @@ from fpstream.model.observations import Batch, Reading
 from fpstream.wire import adapters
 from fpstream.wire.batches import bad_id, parse_batch, unpack_batch
 from fpstream.wire.payloads import MAX_CAUSE, Parser, is_id
-from fpstream.wire.raw import OnBad, RawReading, Unpacker, time_in
+from fpstream.wire.raw import OnBad, RawReading, Unpacker, seq_in, time_in
 
 KNOWN_TOPICS = 10_000  # remembered, at about 400 bytes each: more than one process can serve with single messages
 
@@ -75,7 +75,7 @@ class ReadingDecoder:
                 return unpack_batch(parse_batch(payload), ap, received_s, self._unpacker, self._on_bad)
             if is_native:
                 single = _parse_single(payload)
-                return self._unpacker.batch_of(ap, device, single, single.seq, received_s, time_in(single.t))
+                return self._unpacker.batch_of(ap, device, single, seq_in(single.seq), received_s, time_in(single.t))
             if self._parts and partition_of(device, self._parts.stop) not in self._parts:
                 return Batch(
                     ap, received_s, [Reading(device, None, [])]

@@ -11,6 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from paho.mqtt.client import topic_matches_sub
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
 
 from benchmarks import load
 from fpsim.processes import free_port
@@ -78,6 +80,16 @@ async def test_messages_of_each_qos_and_any_topic_arrive_in_order_until_unsubscr
         await publisher.publish("été/temp", b"late")
         await subscriber.publish("end", b"", 1)
         assert await received(subscriber, 1) == [("end", b"", 1, False)]
+
+
+async def test_a_subscribers_own_limits_are_kept_to(broker):
+    limits = Properties(PacketTypes.CONNECT)
+    limits.MaximumPacketSize, limits.ReceiveMaximum, limits.UserProperty = 100, 1, ("a", "b")
+    async with client_of(broker, protocol=VERSIONS[1], properties=limits) as subscriber, client_of(broker) as publisher:
+        await subscriber.subscribe("a", 1)
+        for payload in (b"1", bytes(200), b"2", b"3"):
+            await publisher.publish("a", payload, 1)
+        assert [payload for _, payload, *_ in await received(subscriber, 3)] == [b"1", b"2", b"3"]
 
 
 async def test_every_retained_message_is_delivered_but_those_that_were_cleared(broker):

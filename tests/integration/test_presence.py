@@ -111,6 +111,11 @@ async def test_no_retained_fix_outlasts_its_device_a_restart_or_the_setting(fpst
     site.write_config("[tracking]\nlost_after_s = 2")
     site.daemon.send(signal.SIGHUP)
     await retains_only(site, set())
+
+    for config, devices in (("[output]\nretain = true", site.world.devices), ('[mqtt]\nprefix = "moved"', [])):
+        site.write_config(config)
+        site.daemon.send(signal.SIGHUP)
+        await retains_only(site, set(devices))
     walking.cancel()
 
 

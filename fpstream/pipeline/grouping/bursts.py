@@ -7,7 +7,8 @@ from fpstream.pipeline.grouping.history import History
 AT_ONCE_S = 0.008  # no AP reports one device again this soon
 STALL_BEATS, STALL_S = 2.5, 0.5  # after a silence this long, what comes may be a backlog,
 STEADY_GROUPS = 5  # if the device had kept its beat for this many groups
-MAX_BURST_S = 3.0
+LONGEST_S = 0.5  # that one takes to arrive
+MAX_BURST_S = 3.0  # that one is taken to cover
 WAIT_S = 0.05  # for the rest of a burst
 
 
@@ -16,8 +17,8 @@ def follows_at_once(group: Group, reading: Reading, ap: int) -> bool:
 
 
 def goes_on(group: Group, reading: Reading, ap: int) -> bool:
-    """Else the device is only quick."""
-    return ap not in group.readings or follows_at_once(group, reading, ap)
+    is_next = ap not in group.readings or follows_at_once(group, reading, ap)
+    return is_next and reading.time_s - group.arrived_s < LONGEST_S
 
 
 def may_be_backlog(group: Group, history: History) -> bool:

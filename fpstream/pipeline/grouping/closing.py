@@ -29,11 +29,12 @@ def _move_to(group: Group, time_s: float) -> None:
         reading.time_s = time_s
 
 
-def gives_fix(group: Group, history: History) -> bool:
-    """Also counts its `seq`, of which each gives one fix even where it does not say what belongs together."""
+def count_and_tell(group: Group, history: History) -> bool:
+    """Count its `seq`. Returns whether it gives a fix: a `seq` has one, also where it is not grouped by."""
     if (seq := group.readings[group.first_ap].seq) is not None:
         numbering = history.numbering = history.numbering or Numbering(seq, group.time_s, 0)
-        if group.seq is None and seq == numbering.newest and numbering.aps and not numbering.aps & group.mask:
+        waited_s = group.time_s - numbering.newest_s
+        if group.seq is None and numbering.aps and numbering.moment_of(seq, group.mask, waited_s, 0.0) is not None:
             return False
         numbering.advance(seq, group.time_s, group.mask)
     return not _is_straggler(group, history)
@@ -49,6 +50,8 @@ def _is_straggler(group: Group, history: History) -> bool:
 
 def complete(group: Group, history: History, max_age_s: float | None, *, carries_all: bool) -> None:
     """A group of most APs only takes in readings that no scan has had. A lesser one takes all that are fresh."""
+    if history.last and group.time_s < history.last.time_s:  # a device's fixes never go back in time
+        group.time_s, group.is_spread = history.last.time_s, True
     before = history.latest.get(first_ap := group.first_ap)
     if before and (gap_s := group.readings[first_ap].time_s - before.time_s) > 0:
         history.note_gap(gap_s)

@@ -11,7 +11,7 @@ from fpstream.pipeline.grouping.group import SAME_S, Group
 from fpstream.pipeline.grouping.history import History, is_most
 from fpstream.pipeline.grouping.lateness import Lateness
 from fpstream.pipeline.grouping.repeats import Repeats
-from fpstream.pipeline.liveness import Liveness
+from fpstream.pipeline.liveness import Liveness, members
 from fpstream.pipeline.timing.pace import Paces
 
 FORGET_S = 600.0  # twice the slowest rhythm that is learned
@@ -42,6 +42,11 @@ class Grouper:
     def aps_hearing(self, device: str) -> int:
         history = self._devices.get(device)
         return history.heard if history else 0
+
+    def aps_slower_than(self, device: str, gap_s: float) -> int:
+        """Of those that hear it, the ones that leave longer between two readings."""
+        history = self._devices.get(device)
+        return sum(1 << ap for ap in members(history.heard) if history.latest[ap].gap_s > gap_s) if history else 0
 
     def add(self, reading: Reading, ap: int, received_s: float, is_timed: bool) -> None:
         history = self._devices.get(reading.device) or self._meet(reading)
@@ -105,38 +110,49 @@ class Grouper:
     def _group_for(
         self, history: History, reading: Reading, ap: int, received_s: float, is_timed: bool
     ) -> Group | None:
-        """By `seq`, else by the time of measuring, else in the order of arrival. None for a reading that joins none."""
-        bit, seq = 1 << ap, reading.seq if self._paces.seq_is_moment else None
-        if history.is_bursty and history.open and not is_timed:
-            if bursts.goes_on(group := history.open[-1], reading, ap):
-                return self._supersede(group, reading, ap)
-            self._close(group, history)
-        for group in history.open:
-            if seq is not None and group.seq is not None:
-                if seq != group.seq:
-                    continue
-                if not group.mask & bit:
-                    return group
-                if received_s - group.arrived_s < self.window_s / 2 or history.has_counted:
-                    return None  # the same transmission again, as when it is heard on two channels
-            elif is_timed or group.is_patient or self._paces.of[ap].hidden_lag_s:
-                if not group.mask & bit and abs(reading.time_s - group.time_s) <= history.closeness_s(self.window_s):
-                    return group
-                continue
-            elif not group.mask & bit:
-                if not history.has_missed_a_beat(reading.time_s - group.time_s):
-                    return group
-            elif bursts.follows_at_once(group, reading, ap) and not is_most(
-                group.mask, history.heard or self._live.mask
-            ):
-                history.is_bursty = True
-                return self._supersede(group, reading, ap)
-            self._close(group, history)  # the AP has moved on to the next transmission
-            break
-        if self.window_s and self._lateness.is_late(history, reading, ap, received_s, is_timed, self.window_s):
+        """None for a reading that joins none."""
+        seq = reading.seq if self._paces.seq_is_moment else None
+        if history.open:
+            newest = history.open[-1]
+            if history.is_bursty and not is_timed:
+                group = self._in_burst(history, reading, ap)
+            elif seq is not None and newest.seq is not None:
+                group = newest if seq == newest.seq else next((g for g in history.open if g.seq == seq), None)
+                if group and group.mask >> ap & 1:
+                    if received_s - group.arrived_s < self.window_s / 2 or history.has_counted:
+                        return None  # the same transmission again, as when it is heard on two channels
+                    self._close(group, history)  # its `seq` never moves
+                    group = None
+            elif is_timed or newest.is_patient or self._paces.of[ap].hidden_lag_s:
+                group = history.open_at(reading.time_s, ap, self.window_s)
+            else:
+                group = self._by_arrival(history, reading, ap)
+            if group:
+                return group
+        if self.window_s and self._lateness.set_aside(history, reading, ap, received_s, is_timed, self.window_s):
             self.late += 1
             return None
         return self._open(history, Group(reading.device, seq, reading.time_s, received_s, is_timed, {}))
+
+    def _by_arrival(self, history: History, reading: Reading, ap: int) -> Group | None:
+        """The oldest open group, unless the AP has moved on to the next transmission."""
+        group = history.open[0]
+        if not group.mask >> ap & 1:
+            if not history.has_missed_a_beat(reading.time_s - group.time_s):
+                return group
+        elif bursts.follows_at_once(group, reading, ap) and not is_most(group.mask, history.heard or self._live.mask):
+            history.is_bursty = True
+            return self._supersede(group, reading, ap)
+        self._close(group, history)
+        return None
+
+    def _in_burst(self, history: History, reading: Reading, ap: int) -> Group | None:
+        group = history.open[-1]
+        if bursts.goes_on(group, reading, ap):
+            return self._supersede(group, reading, ap)
+        history.is_bursty = False  # the device is only quick
+        self._close(group, history)
+        return None
 
     def _supersede(self, group: Group, reading: Reading, ap: int) -> Group:
         self.superseded += bursts.supersede(group, reading, ap)
@@ -184,6 +200,6 @@ class Grouper:
             bursts.settle(group, history)
         elif group.is_patient:
             self._lateness.settle_patient(group, history, self.window_s)
-        group.is_told = closing.gives_fix(group, history) or not self.window_s
+        group.is_told = closing.count_and_tell(group, history) or not self.window_s
         closing.complete(group, history, self.max_age_s, carries_all=not self.window_s)
         self.closed.append(group)

@@ -55,6 +55,14 @@ class History:
         """Readings that are measured further apart belong to different groups."""
         return min(self.wait_s(window_s), CLOSE_BEATS * self.beat_s or math.inf)
 
+    def open_at(self, time_s: float, ap: int, window_s: float) -> Group | None:
+        """The first open group of about that moment that lacks the AP."""
+        closeness_s = self.closeness_s(window_s)
+        for group in self.open:
+            if abs(time_s - group.time_s) <= closeness_s and not group.mask >> ap & 1:
+                return group
+        return None
+
     def has_missed_a_beat(self, waited_s: float) -> bool:
         """For a device that is quicker than a window. Else one lost packet would mix its transmissions for good."""
         low_s, high_s = QUICK_BEATS_S

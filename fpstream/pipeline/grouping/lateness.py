@@ -3,6 +3,7 @@
 from fpstream.model.observations import Reading
 from fpstream.pipeline.grouping.group import SAME_S, Group
 from fpstream.pipeline.grouping.history import History, is_most
+from fpstream.pipeline.grouping.numbering import Numbering
 from fpstream.pipeline.liveness import members
 from fpstream.pipeline.timing.pace import Paces
 
@@ -20,36 +21,52 @@ class Lateness:
         moment_s = reading.time_s if group.seq is None else min(reading.time_s, group.arrived_s)
         self._paces.of[ap].note_delay(received_s - moment_s)
 
-    def is_late(
+    def set_aside(
         self, history: History, reading: Reading, ap: int, received_s: float, is_timed: bool, window_s: float
     ) -> bool:
-        """Whether it belongs to a group that has closed. If so, it is given that moment, and kept for the next scan."""
+        """If it belongs to a group that has closed, give it that moment and keep it for the next scan."""
         if not (last := history.last):
             return False
-        bit, pace, after_s = 1 << ap, self._paces.of[ap], reading.time_s - last.time_s
         if reading.seq is not None and history.numbering and self._paces.seq_is_moment:
-            waited_s = received_s - last.arrived_s
-            moment_s = history.numbering.moment_of(reading.seq, bit, waited_s, pace.peak_delay_s)
-            if moment_s is None:
-                return history.numbering.newest == reading.seq and waited_s < window_s / 2
-            if reading.seq == last.seq and after_s > window_s and pace.agrees_with(self._paces.of[last.first_ap]):
-                self._paces.seq_is_moment = False  # two clocks that agree give one `seq` two moments
-                return False
-            reading.time_s = moment_s
-        elif last.mask & bit:
-            if after_s >= 0 or not (is_timed or pace.hidden_lag_s):
-                return False
-        elif is_timed and after_s > window_s and self._has_same_t(last, reading, ap):
-            pace.hidden_lag_s += after_s
-            reading.time_s = last.time_s
-        elif after_s >= 0 and (
-            after_s >= history.closeness_s(window_s) / 2 or not is_most(last.mask, history.heard | bit)
-        ):
+            moment_s = self._moment_by_seq(history.numbering, last, reading, ap, received_s, window_s)
+        else:
+            moment_s = self._moment_by_time(history, last, reading, ap, is_timed, window_s)
+        if moment_s is None:
             return False
-        pace.note_delay(delay_s := received_s - reading.time_s)
-        if not last.mask & bit:
+        reading.time_s, delay_s = moment_s, received_s - moment_s
+        self._paces.of[ap].note_delay(delay_s)
+        if not last.mask >> ap & 1:
             history.keep_for_later(ap, reading, in_step=delay_s < history.wait_s(window_s))
         return True
+
+    def _moment_by_seq(
+        self, numbering: Numbering, last: Group, reading: Reading, ap: int, received_s: float, window_s: float
+    ) -> float | None:
+        """None for a new transmission. Also counts where two clocks that agree give one `seq` two moments."""
+        paces, waited_s, is_newest = self._paces.of, received_s - last.arrived_s, reading.seq == numbering.newest
+        if is_newest and waited_s < window_s / 2:
+            return last.time_s
+        if not numbering.steps and last.mask >> ap & 1:
+            return None
+        is_later = reading.time_s - last.time_s > window_s
+        if is_newest and is_later and numbering.steps and not last.mask >> ap & 1:
+            self._paces.dissent += paces[ap].agrees_with(paces[last.first_ap])
+        return numbering.moment_of(reading.seq or 0, 1 << ap, waited_s, paces[ap].peak_delay_s)
+
+    def _moment_by_time(
+        self, history: History, last: Group, reading: Reading, ap: int, is_timed: bool, window_s: float
+    ) -> float | None:
+        """None for a new transmission. Also learns a lag from a `t` that the last one had."""
+        bit, pace, after_s = 1 << ap, self._paces.of[ap], reading.time_s - last.time_s
+        if last.mask & bit:
+            is_late = after_s < 0 and (is_timed or pace.hidden_lag_s > 0)
+        elif is_timed and after_s > window_s and self._has_same_t(last, reading, ap):
+            pace.set_hidden_lag(pace.hidden_lag_s + after_s)
+            return last.time_s
+        else:
+            is_just_behind = after_s < history.closeness_s(window_s) / 2 and is_most(last.mask, history.heard | bit)
+            is_late = after_s < 0 or is_just_behind
+        return reading.time_s if is_late else None
 
     def wait_for_laggards(self, group: Group, expected: int, window_s: float) -> None:
         """Only where the prompt APs are too few for a fix, and the others' readings can be matched to the group."""

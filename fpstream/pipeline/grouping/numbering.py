@@ -37,7 +37,7 @@ class Numbering:
             return None
         if self.aps & bit:
             is_repeat = behind == 0 and self.steps > 0
-            is_overtaken = 0 < behind <= OVERTAKEN and waited_s < OVERTAKEN_S
+            is_overtaken = 0 < behind <= OVERTAKEN and waited_s < min(self.step_s / 2, OVERTAKEN_S)
             if not (is_repeat or is_overtaken):
                 return None
         return self.newest_s - behind * self.step_s

@@ -6,10 +6,9 @@ the offset, and what a message exceeds it by is how long it was held up. A delay
 
 import math
 
-SPAN_S, SPAN_MESSAGES = (
-    1.0,
-    3,
-)  # a backlog has caught up within this, so a delay that outlasts it is a step of the clock
+# A backlog has caught up within a span, so a delay that outlasts one is a step of the clock.
+SPAN_S, SPAN_MESSAGES = 1.0, 3
+LONGEST_SPAN_S = 10.0  # however few messages it has
 STEP_S = 0.25  # less than this is drift or jitter,
 DRIFT_SHARE = 0.1  # of which each span takes over this much
 DISORDER_S = 0.05  # one AP's messages may overtake each other by this much
@@ -25,14 +24,15 @@ class Clock:
         self._steps = 0  # spans in a row that ended with one
         self._newest_t = math.nan
         self._disorder_s = 0.0  # how old the messages of its bursts are
-        self._span_ends_s = -math.inf
+        self._span_start_s = -math.inf
         self._span_messages = 0
         self._span_least_s, self._span_most_s = math.inf, -math.inf  # of arrival − t
 
     def moment(self, t: float, received_s: float) -> float:
         """When a message was measured, on the receiver's clock. Its arrival, while this clock is not usable."""
         offset_s = received_s - t
-        if received_s > self._span_ends_s and self._span_messages >= SPAN_MESSAGES:
+        span_s = received_s - self._span_start_s
+        if self._span_messages and span_s > (SPAN_S if self._span_messages >= SPAN_MESSAGES else LONGEST_SPAN_S):
             self._end_span(received_s)
         self._span_messages += 1
         if offset_s < self._span_least_s:
@@ -64,6 +64,6 @@ class Clock:
         self._start_span(now_s)
 
     def _start_span(self, now_s: float) -> None:
-        self._span_ends_s = now_s + SPAN_S
+        self._span_start_s = now_s
         self._span_messages = 0
         self._span_least_s, self._span_most_s = math.inf, -math.inf

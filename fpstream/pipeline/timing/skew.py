@@ -26,9 +26,10 @@ BIAS_MEMORY, MOST_BIAS = 30.0, 2.0  # a constant error, as from a wrong heading,
 # Log likelihood ratios: for a first lag, since every AP is tried every second; and for what there is reason to expect.
 PROOF, LESSER_PROOF = 8.0, 3.0
 STRIDE = 0.6  # of the likeliest skew: the rest is found next time, where too much would upset the others
-LEAST_S, MOST_S = 0.025, 3.0  # a lag below the first is none
+TANGLED = 7.0  # over the APs other than the most suspect: several have lags of their own
+CROSS_TALK_S, DOUBT_A_SKEW = 0.1, 3.0  # what one AP's lag feigns in the others; the doubt that any more gives
 LEAST_SEQ_LAG_S = 0.1  # a seeming lag that is looked into
-MOST_DOUBT_S, DOUBT_KEPT = 0.5, 0.98  # of every scan's time while lags are being found; from one second to the next
+MOST_DOUBT_S, DOUBT_KEPT = 0.5, 0.95  # of every scan's time while lags are being found; from one second to the next
 
 
 class Trial(Record, gc=False):
@@ -93,25 +94,30 @@ class Skews:
         """APs that seem to lag by their `seq` may in truth measure later, each by as much as it seems to lag."""
         skews_s = delays_s[aps] - np.median(delays_s[aps])
         score = sum(np.interp(skew_s, SKEWS_S, self._scores[ap]) for ap, skew_s in zip(aps, skews_s, strict=True))
-        self._paces.seq_is_moment = bool(score < LESSER_PROOF)
+        if score > LESSER_PROOF:
+            self._paces.give_up_seq()
         return not self._paces.seq_is_moment
 
     def _find_lag(self, is_tried: np.ndarray) -> bool:
         """One at a time, since an AP's lag shows in the others' residuals too."""
         paces = self._paces.of
         lags_s = np.array([pace.hidden_lag_s for pace in paces])
-        proof = np.where((lags_s > 0) | (np.count_nonzero(lags_s) > 1), LESSER_PROOF, PROOF)
-        accuses_the_rest = (SKEWS_S[self._scores.argmax(axis=1)] > 0) & (proof == PROOF)
-        clearness = is_tried * self._scores.max(axis=1) / np.where(accuses_the_rest, 2 * PROOF, proof)
+        scores = is_tried * self._scores.max(axis=1)
+        skews_s = SKEWS_S[self._scores.argmax(axis=1)]
+        others = np.where(scores < scores.max(), scores, 0.0)
+        is_tangled = others.sum() > TANGLED or np.count_nonzero(lags_s) > 1
+        if others.sum() > TANGLED / 2:
+            doubt_s = DOUBT_A_SKEW * (np.average(np.abs(skews_s), weights=others) - CROSS_TALK_S)
+            self._paces.doubt_s = max(self._paces.doubt_s, min(float(doubt_s), MOST_DOUBT_S))
+        # That one AP is ahead of all the others is less likely than that it lags.
+        first_proof = np.where(skews_s > 0, 2 * PROOF, PROOF)
+        clearness = scores / np.where((lags_s > 0) | is_tangled, LESSER_PROOF, first_proof)
         if clearness[ap := clearness.argmax()] < 1:
             return False
-        skew_s = STRIDE * SKEWS_S[self._scores[ap].argmax()]
-        lags_s[ap] -= skew_s
+        lags_s[ap] -= STRIDE * skews_s[ap]
         # Only the APs' differences can be seen, so the promptest is taken to have no hidden lag.
         is_active = np.array([pace.rate_hz > 0 for pace in paces])
-        lags_s = (lags_s - lags_s.min(initial=lags_s[ap], where=is_active)).clip(max=MOST_S)
+        lags_s -= lags_s.min(initial=lags_s[ap], where=is_active)
         for pace, lag_s in zip(paces, lags_s.tolist(), strict=True):
-            pace.hidden_lag_s = lag_s if lag_s > LEAST_S else 0.0
-        if (lags_s > LEAST_S).sum() > 1:  # then more are likely still to be found
-            self._paces.doubt_s = max(self._paces.doubt_s, min(abs(float(skew_s)), MOST_DOUBT_S))
+            pace.set_hidden_lag(lag_s)
         return True

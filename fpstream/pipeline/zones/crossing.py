@@ -17,10 +17,8 @@ from fpstream.pipeline.zones.chances import ALL, Chances, ZoneIndex, reach_m
 
 AT_REST_S = 4.0  # before a doubtful fix counts,
 LEANING_S = 4.0  # and for how long such fixes must then agree
-CLEAR_FIXES, CLEAR_S = (
-    2,
-    2.0,
-)  # one clear fix may be an outlier, but a device that seldom has any cannot wait for another
+# One clear fix may be an outlier, but a device that seldom has any cannot wait for another.
+CLEAR_FIXES, CLEAR_S = 2, 2.0
 SURE = 0.9  # of the best chance that the zone could have, beside uncovered floor
 UNLIKELY = 0.1  # a device at rest leaves a zone with less than this chance
 LEAST_CHANCE = 0.3  # to enter one, however unlikely each of the others is

@@ -1,11 +1,23 @@
 """One client of the embedded broker."""
 
 import asyncio
+import math
 import secrets
+from collections import deque
 from typing import cast
 
 from fpstream.service.broker import packets
-from fpstream.service.broker.packets import V5, Fields, Kind, Message, ProtocolError, packet, properties, string
+from fpstream.service.broker.packets import (
+    V5,
+    Fields,
+    Kind,
+    Message,
+    Property,
+    ProtocolError,
+    packet,
+    properties,
+    string,
+)
 from fpstream.service.broker.router import Router, Subscription
 
 # A subscriber that is behind loses messages at QoS 0. At QoS 1 it loses its connection, and so knows.
@@ -16,7 +28,7 @@ CONNECT_S = 10.0
 GRACE = 1.5  # of a client's keep-alive, as the standard says
 MAX_SUBSCRIPTIONS = 10_000
 REFUSED = 0x80
-WITH_WILL = b"\x04"  # the one reason for a DISCONNECT that still sends the will
+UNKNOWN_VERSION = 1
 
 
 class Connection(asyncio.Protocol):
@@ -28,12 +40,16 @@ class Connection(asyncio.Protocol):
         self._will: Message | None = None
         self._in, self._out = bytearray(), bytearray()
         self._last_number = 0
+        self._largest_packet: float = math.inf  # that it takes
+        self._quota: float = math.inf  # messages at QoS 1 that it takes before it has acknowledged another
+        self._held: deque[tuple[bytes, int]] = deque()  # packets and their QoS, for lack of that
+        self._held_bytes = 0
         self._unreleased: set[bytes] = set()  # the numbers of its messages at QoS 2 that it may send again
         self._heard_s, self._patience_s = self._loop.time(), CONNECT_S
 
     @property
     def waiting_bytes(self) -> int:
-        return len(self._out) + self._transport.get_write_buffer_size()
+        return self._held_bytes + len(self._out) + self._transport.get_write_buffer_size()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast("asyncio.Transport", transport)
@@ -79,9 +95,18 @@ class Connection(asyncio.Protocol):
             self._last_number = self._last_number % 0xFFFF + 1
             number = self._last_number.to_bytes(2)
         listed = properties(self._version, message.properties + subscription.id_property)
-        self._write(
-            packet(Kind.PUBLISH, string(message.topic), number, listed, message.payload, flags=qos << 1 | retain)
-        )
+        data = packet(Kind.PUBLISH, string(message.topic), number, listed, message.payload, flags=qos << 1 | retain)
+        if len(data) <= self._largest_packet:
+            self._held.append((data, qos))
+            self._held_bytes += len(data)
+            self._release_held()
+
+    def _release_held(self) -> None:
+        while self._held and self._held[0][1] <= self._quota:
+            data, qos = self._held.popleft()
+            self._held_bytes -= len(data)
+            self._quota -= qos
+            self._write(data)
 
     def _is_behind(self, waiting: int) -> bool:
         everyone = sum(client.waiting_bytes for client in self._router.clients.values())
@@ -113,7 +138,8 @@ class Connection(asyncio.Protocol):
             case Kind.PUBLISH:
                 self._publish(flags, fields)
             case Kind.PUBACK:
-                pass  # sessions end with their connection, so nothing is ever sent again
+                self._quota += 1  # sessions end with their connection, so nothing is ever sent again
+                self._release_held()
             case Kind.CONNECT:
                 self._connect(fields)
             case Kind.PUBREL:
@@ -126,7 +152,7 @@ class Connection(asyncio.Protocol):
             case Kind.PINGREQ:
                 self._write(packet(Kind.PINGRESP))
             case Kind.DISCONNECT:
-                self._will = self._will if fields.rest().startswith(WITH_WILL) else None
+                self._will = self._will if any(fields.rest()[:1]) else None  # which only a normal one takes back
                 self.close()
             case _:
                 raise ProtocolError("no client sends such a packet")
@@ -134,14 +160,16 @@ class Connection(asyncio.Protocol):
     def _connect(self, fields: Fields) -> None:
         name, version, flags, keep_alive_s = fields.string(), fields.number(1), fields.number(1), fields.number(2)
         if (name, version) not in ((b"MQIsdp", 3), (b"MQTT", 4), (b"MQTT", V5)):
-            raise ProtocolError("this is not MQTT")
-        fields.properties(version)
-        listed = bytes(
-            [packets.SHARED_SUBSCRIPTIONS, 0, packets.MAXIMUM_PACKET_SIZE]
-        ) + self._max_packet_bytes.to_bytes(4)
+            self._write(packet(Kind.CONNACK, bytes([0, UNKNOWN_VERSION])))
+            raise ProtocolError("an unknown version")
+        asked = packets.numbers_in(fields.properties(version))
+        self._largest_packet = asked.get(Property.MAXIMUM_PACKET_SIZE, math.inf)
+        self._quota = asked.get(Property.RECEIVE_MAXIMUM, math.inf)
+        listed = Property.SHARED_SUBSCRIPTIONS.of(bytes(1)) + Property.SESSION_EXPIRY.of(bytes(4))
+        listed += Property.MAXIMUM_PACKET_SIZE.of(self._max_packet_bytes.to_bytes(4))
         if not (client_id := fields.string()):
             client_id = secrets.token_hex(8).encode()
-            listed += bytes([packets.ASSIGNED_CLIENT_ID]) + string(client_id)
+            listed += Property.ASSIGNED_CLIENT_ID.of(string(client_id))
         has_will, will_qos, will_is_retained = flags & 0x04, flags >> 3 & 3, bool(flags & 0x20)
         if has_will:
             fields.properties(version)
@@ -159,6 +187,8 @@ class Connection(asyncio.Protocol):
         topic, qos = fields.string(), flags >> 1 & 3
         number = fields.take(2) if qos else b""
         listed = fields.properties(self._version)
+        if qos > 2 or (listed and packets.numbers_in(listed).keys() & (Property.TOPIC_ALIAS, Property.SUBSCRIPTION_ID)):
+            raise ProtocolError("no such QoS or property")
         if qos < 2 or number not in self._unreleased:
             self._router.publish(Message(topic, fields.rest(), qos, bool(flags & 1), listed), self)
         if qos == 1:
@@ -168,7 +198,11 @@ class Connection(asyncio.Protocol):
             self._write(packet(Kind.PUBREC, number))
 
     def _subscribe(self, fields: Fields) -> None:
-        number, id_property = fields.take(2), packets.subscription_id(fields.properties(self._version))
+        number, its_id = (
+            fields.take(2),
+            packets.numbers_in(fields.properties(self._version)).get(Property.SUBSCRIPTION_ID),
+        )
+        id_property = Property.SUBSCRIPTION_ID.of(packets.varint(its_id)) if its_id else b""
         granted, wanting_retained = [], []
         while fields:
             wanted, options = fields.string(), fields.number(1)

@@ -4,13 +4,31 @@ from enum import IntEnum
 from typing import NamedTuple
 
 V5 = 5
-SUBSCRIPTION_ID, ASSIGNED_CLIENT_ID, MAXIMUM_PACKET_SIZE, SHARED_SUBSCRIPTIONS = 0x0B, 0x12, 0x27, 0x2A  # properties
 MAX_LENGTH_BYTES = 4
 
 
 class Kind(IntEnum):
     CONNECT, CONNACK, PUBLISH, PUBACK, PUBREC, PUBREL, PUBCOMP = range(1, 8)
     SUBSCRIBE, SUBACK, UNSUBSCRIBE, UNSUBACK, PINGREQ, PINGRESP, DISCONNECT = range(8, 15)
+
+
+class Property(IntEnum):
+    """Those of MQTT 5 that the broker heeds."""
+
+    SUBSCRIPTION_ID = 0x0B
+    SESSION_EXPIRY = 0x11
+    ASSIGNED_CLIENT_ID = 0x12
+    RECEIVE_MAXIMUM = 0x21
+    TOPIC_ALIAS = 0x23
+    MAXIMUM_PACKET_SIZE = 0x27
+    SHARED_SUBSCRIPTIONS = 0x2A
+
+    def of(self, value: bytes) -> bytes:
+        return bytes([self]) + value
+
+
+_NUMBER_BYTES = {0x01: 1, 0x02: 4, 0x11: 4, 0x17: 1, 0x19: 1, 0x21: 2, 0x22: 2, 0x23: 2, 0x27: 4}  # by property
+_USER_PROPERTY = 0x26  # two strings, where the rest are one
 
 
 class ProtocolError(Exception):
@@ -89,15 +107,19 @@ def packet(kind: Kind, *parts: bytes, flags: int = 0) -> bytes:
     return b"".join([bytes([kind << 4 | flags]), varint(sum(map(len, parts))), *parts])
 
 
-def subscription_id(listed: bytes) -> bytes:
-    """That property of a SUBSCRIBE, whose others can only be users' pairs of strings."""
-    fields = Fields(listed)
+def numbers_in(listed: bytes) -> dict[int, int]:
+    """The properties that are numbers."""
+    fields, numbers = Fields(listed), {}
     while fields:
-        if fields.number(1) == SUBSCRIPTION_ID:
-            return bytes([SUBSCRIPTION_ID]) + varint(fields.varint())
-        fields.string()
-        fields.string()
-    return b""
+        name = fields.number(1)
+        if name == Property.SUBSCRIPTION_ID:
+            numbers[name] = fields.varint()
+        elif name in _NUMBER_BYTES:
+            numbers[name] = fields.number(_NUMBER_BYTES[name])
+        else:
+            for _ in range(2 if name == _USER_PROPERTY else 1):
+                fields.string()
+    return numbers
 
 
 def checked_topic(topic: bytes) -> bytes:
@@ -112,8 +134,8 @@ def checked_topic(topic: bytes) -> bytes:
 
 
 def is_filter(wanted: bytes) -> bool:
-    *levels, last = wanted.split(b"/")
-    plain = [level for level in (*levels, last.removeprefix(b"#") if last == b"#" else last) if level != b"+"]
+    levels = wanted.split(b"/")
+    plain = [level for level in (levels[:-1] if levels[-1] == b"#" else levels) if level != b"+"]
     return bool(wanted) and not wanted.startswith(b"$share/") and not any(b"+" in p or b"#" in p for p in plain)
 
 

@@ -47,13 +47,15 @@ class Outputs:
 
     async def open(self, stack: contextlib.AsyncExitStack) -> list[Callable[[], Coroutine[None, None, None]]]:
         stack.callback(self.presence.close)
-        self._once_retained = await self.presence.restore()
+        once_retained = await self.presence.restore()
+        self.publisher.former_filters = [topic for topic in once_retained if topic.endswith("+")]
+        self._once_retained = [topic for topic in once_retained if not topic.endswith("+")]
         return [self.publisher.run, self.presence.run]
 
     def announce(self) -> None:
         """On each connection, since the broker may have lost all that it retained, or kept what is no longer so."""
         self._tell_home_assistant()
-        self.presence.own(self._retained)
+        self.presence.own([*self._retained, self.publisher.filter])
         self.publisher.sweep_wanted.set()
 
     async def flush(self) -> None:

@@ -25,7 +25,7 @@ RETRY_S = 5.0  # after the disk has failed
 
 class PresenceKeeper:
     def __init__(self, file: PresenceFile, pipeline: Pipeline, outbox: Outbox) -> None:
-        self._file, self._devices, self._outbox = file, pipeline.devices, outbox
+        self._file, self._pipeline, self._devices, self._outbox = file, pipeline, pipeline.devices, outbox
         self.keeps_all = False  # and not only the confirmed, where the others leave something on the broker too
         self.error: str | None = None
         self._retained: list[str] = []
@@ -46,7 +46,8 @@ class PresenceKeeper:
             presence = Presence()
             self._fail(error)
         epoch_s, standing = _epoch_s(), presence.standing
-        for name, present in presence.devices.items():
+        self._pipeline.listen_anew(min(standing.alive - epoch_s, time.monotonic()))  # the next call adds the time since
+        for name, present in sorted(presence.devices.items(), key=lambda item: item[1].seen):
             seen = present.seen if standing.is_exact else max(present.seen, standing.alive)
             self._devices.add(_restored(name, present, min(seen - epoch_s, time.monotonic()), epoch_s))
         self._saved, self._retained = set(presence.devices), standing.retained

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from fpstream.config.schema import Config
-from fpstream.model.observations import Batch
+from fpstream.model.observations import Batch, Reading
 from fpstream.pipeline.grouping.history import is_most
 from fpstream.pipeline.intake import Intake
 from fpstream.wire import adapters
@@ -17,6 +17,7 @@ from fpstream.wire.survey import Mark
 
 MAX_SAMPLES = 100  # of one mark, spread over its time; more at one place add nothing
 MAX_BYTES = 16 << 20  # of one mark's snapshots
+SLOWER = 2.5  # times an AP's gap: more than a lost packet explains
 GRACE_S = 0.1  # for the rest of the last transmission
 
 Scan = dict[str, RawReading]
@@ -62,17 +63,23 @@ class Marks:
                 collection = self.open.get(reading.device)
                 is_during = collection and collection.start_s + batch.smoothing_s <= reading.time_s <= collection.end_s
                 if collection and is_during and (raw := as_sent(batch, row)):
-                    self._take(collection, batch.ap, raw, reading.seq, reading.time_s)
+                    self._take(collection, batch.ap, raw, reading)
 
     def finish(self, collection: Collection) -> None:
         if self.open.get(collection.mark.device) is collection:
             del self.open[collection.mark.device]
-            self._close_sample(collection)
+            slower = self._grouper.aps_slower_than(collection.mark.device, collection.end_s - collection.pending_s)
+            if not collection.scans or not slower & ~collection.pending_aps:
+                self._close_sample(collection)
 
-    def _take(self, collection: Collection, ap: int, raw: RawReading, seq: int | None, time_s: float) -> None:
+    def _take(self, collection: Collection, ap: int, raw: RawReading, reading: Reading) -> None:
+        """An AP's next reading ends the sample, unless slower APs are still to report: then it replaces its last."""
+        seq, time_s = reading.seq, reading.time_s
         is_repeat = seq is not None and seq == collection.seqs.get(ap) and time_s - collection.pending_s < GRACE_S / 2
         if collection.pending_aps >> ap & 1 and not is_repeat:
-            self._close_sample(collection)
+            slower = self._grouper.aps_slower_than(reading.device, SLOWER * reading.gap_s)
+            if not slower & ~collection.pending_aps:
+                self._close_sample(collection)
         collection.pending[self._ap_ids[ap]] = raw
         collection.pending_aps |= 1 << ap
         collection.pending_s, collection.seqs[ap] = time_s, seq
