@@ -3,12 +3,10 @@
 import numpy as np
 
 from fpsim import Fault, hall, house
-from rig import Rig, rooms_of
-from test_ellipses import around
-from test_zones import in_rooms, room_at
+from rig import Rig, around, in_rooms, rooms_of
 from walks import WALKS, alarms_in
 
-SEEDS = range(101, 107)  # which development did not use
+SEEDS = range(201, 207)  # which development did not use
 WALKERS = 10
 APS = [f"ap{n}" for n in range(1, 7)]
 BOTH, NEITHER = ("t", "seq"), ()
@@ -23,6 +21,7 @@ CASES = {  # the rate, whether out of step, and the faults
     "one AP flushes every 2 s, 5 Hz": (5, False, BURSTS[4:5]),
     "all flush every 2 s, 5 Hz": (5, False, BURSTS),
     "each late by another 0 to 0.8 s, 1 Hz": (1, False, [Fault("late", ap, n / 6) for n, ap in enumerate(APS)]),
+    "each message up to 1 s late, 2 Hz": (2, False, [Fault("jittery", ap, 1.0) for ap in APS]),
     "stalls of 2.5 s, 5 Hz": (5, False, STALLS),
 }
 
@@ -61,16 +60,12 @@ def rooms(houses: list[Rig], *, espresense: bool) -> None:
         rig.stand(in_rooms(rng, 60)).live(60, 0.2)
         before = rig.live(240, 0.2)
         rig.stand(in_rooms(rng, 60)).live(25, 0.2)
-        runs.append([share_in_room(before), share_in_room(rig.live(5, 0.2))])
+        runs.append([before.in_own_room, rig.live(5, 0.2).in_own_room])
     print(
         "ESPresense {}: the right room in {:.1%} of fixes; 25 to 30 s after a move, {:.1%}".format(
             espresense, *np.mean(runs, axis=0)
         )
     )
-
-
-def share_in_room(results) -> float:
-    return np.mean([fix.zones == (room_at(*truth),) for fix, truth in zip(results.fixes, results.truths, strict=True)])
 
 
 def main() -> None:
@@ -85,7 +80,7 @@ def main() -> None:
         rooms(houses, espresense=espresense)
     outside = [site.fresh("", 40).stand(around(site.scene, 8)).live(60, 0.2).coverage for site in houses]
     print(f"8 m outside the house: {np.mean(outside):.1%} inside the ellipse")
-    alarms = [(seed, *alarm) for seed in range(101, 111) for alarm in alarms_in(seed)]
+    alarms = [(seed, *alarm) for seed in range(201, 211) for alarm in alarms_in(seed)]
     print(f"alarms in {10 * WALKS} walks: {sorted(set(alarms))}")
 
 

@@ -58,6 +58,26 @@ def rooms_of(scene):
     return tomli_w.dumps({"zone": zones})
 
 
+def around(scene, out_m):
+    (width, depth), along = scene.size_m, np.linspace(0, 1, 10)
+    sides = [
+        (along * width, -out_m),
+        (along * width, depth + out_m),
+        (-out_m, along * depth),
+        (width + out_m, along * depth),
+    ]
+    return np.vstack([np.column_stack(np.broadcast_arrays(*side)) for side in sides])
+
+
+def room_at(x, y):
+    return f"room0{int(x // 4)}{int(y // 4.5)}"
+
+
+def in_rooms(rng, count):
+    """At least 0.7 m from any wall."""
+    return rng.integers((3, 2), size=(count, 2)) * (4, 4.5) + rng.uniform(0.7, (3.3, 3.8), (count, 2))
+
+
 def config_of(scene, extra=""):
     return parse_config(tomli_w.dumps(scene.site_tables() | tomllib.loads(extra)))
 
@@ -128,6 +148,11 @@ class Results:
     def coverage(self):
         inverse = np.linalg.inv([fix.cov for fix in self.fixes])
         return float((np.einsum("ni,nij,nj->n", self.offsets, inverse, self.offsets) <= 5.991).mean())
+
+    @property
+    def in_own_room(self):
+        """The share of fixes whose one zone is the room of `fpsim.house` that the device is in."""
+        return np.mean([fix.zones == (room_at(*truth),) for fix, truth in zip(self.fixes, self._truths, strict=True)])
 
     @property
     def r95(self):

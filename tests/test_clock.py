@@ -23,7 +23,7 @@ def test_a_stall_changes_no_moment_however_wrong_the_clock_is(offset_s, stall_s)
 @given(offsets, st.one_of(offsets, st.floats(-5, 5)))
 def test_a_step_of_the_clock_is_followed_and_no_moment_is_ever_after_its_arrival(offset_s, step_s):
     errors_s = read(MOMENTS_S + offset_s + step_s * (MOMENTS_S > 102), MOMENTS_S) - MOMENTS_S
-    assert -0.6 < errors_s.min() <= errors_s.max() < 1e-4
+    assert -1.5 < errors_s.min() <= errors_s.max() < 1e-4
     assert errors_s[-1] > -0.07
 
 

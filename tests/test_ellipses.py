@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from fpsim import Ap, World, hall, house
 from fpstream.mapping.build import build_map
 from fpstream.model.errors import MapError
-from rig import Rig, config_of, stored
+from rig import Rig, around, config_of, stored
 
 
 def look_alike_rooms():
@@ -33,17 +33,6 @@ def test_a_still_device_is_held_at_its_first_fix_and_ever_after(surveyed_hall, s
     for results in (first, rig.walk(3, 1, batch=200)):
         assert 0.86 <= results.coverage <= 0.995  # 88 to 99%, give or take the draw of 200 places
     assert rig.findings() == {}
-
-
-def around(scene, out_m):
-    (width, depth), along = scene.size_m, np.linspace(0, 1, 10)
-    sides = [
-        (along * width, -out_m),
-        (along * width, depth + out_m),
-        (-out_m, along * depth),
-        (width + out_m, along * depth),
-    ]
-    return np.vstack([np.column_stack(np.broadcast_arrays(*side)) for side in sides])
 
 
 def test_devices_outside_the_house_are_held_by_their_ellipses_and_those_inside_keep_small_ones(surveyed_house):

@@ -109,6 +109,15 @@ def test_a_transmission_gives_one_fix_however_late_one_ap_is_and_wherever_seq_wr
     assert seqs == [(first + n) % wrap for n in range(150)]
 
 
+def test_an_ap_may_lag_by_more_than_half_of_a_short_count():
+    cart, fixes = Cart(), 0
+    for n in range(100):
+        for ap in (0, 1, 2) if n > 30 else (0, 1):
+            cart.add(ap, 10 + n / 10, (n - 9 * (ap == 2)) % 16)
+        fixes += len(cart.groups(10.09 + n / 10))
+    assert fixes == 100
+
+
 def test_a_count_that_wraps_soon_loses_no_fix():
     cart = Cart()
     assert [len(cart.send([0, 1, 2], 10 + n / 5, n % 4)) for n in range(20)] == [1] * 20

@@ -99,6 +99,15 @@ def test_aps_that_all_send_in_bursts_give_honest_fixes(surveyed_hall, stamps):
     assert results.coverage >= 0.88
 
 
+@with_any_stamps
+def test_delays_that_vary_do_not_make_the_times_drift(surveyed_hall, stamps):
+    faults = [Fault("jittery", ap, 1.0) for ap in APS]
+    rig, results = walked(surveyed_hall, surveyed_hall.scene.with_aps(stamps=stamps), 25, 2, faults, settling_s=40)
+    assert results.errors.mean() < (0.4 if stamps else 1.0)
+    assert results.coverage >= 0.85
+    assert max(rig.findings().values(), default=0) < 1
+
+
 def test_every_way_of_reporting_mixes_on_one_site(surveyed_hall):
     ways = [
         {},

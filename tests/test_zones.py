@@ -4,7 +4,7 @@ import shapely
 import tomli_w
 
 from fpsim import Fault
-from rig import rooms_of
+from rig import around, in_rooms, rooms_of
 
 ZONE = '[[zone]]\nid = "dock"\npolygon = [[5, 5], [15, 5], [15, 15], [5, 15]]\n'
 
@@ -73,15 +73,6 @@ def test_nested_zones_do_not_compete(open_hall):
     assert standing(open_hall, [(10, 10)], ZONE + desk).walk(12).fixes[-1].zones in (("desk", "dock"), ("dock", "desk"))
 
 
-def room_at(x, y):
-    return f"room0{int(x // 4)}{int(y // 4.5)}"
-
-
-def in_rooms(rng, count):
-    """At least 0.7 m from any wall."""
-    return rng.integers((3, 2), size=(count, 2)) * (4, 4.5) + rng.uniform(0.7, (3.3, 3.8), (count, 2))
-
-
 @pytest.mark.parametrize("espresense", [False, True])
 def test_a_phone_in_a_room_is_in_that_room_and_a_change_of_room_shows_within_30_s(surveyed_house, espresense):
     rng, scene = np.random.default_rng(0), surveyed_house.scene.with_aps(espresense=espresense)
@@ -89,8 +80,19 @@ def test_a_phone_in_a_room_is_in_that_room_and_a_change_of_room_shows_within_30_
     for _ in range(2):
         rig.stand(in_rooms(rng, 60)).live(30, 0.2)
         for results in (rig.live(5, 0.2), rig.live(60, 0.2)):
-            rooms = [(room_at(*truth),) for truth in results.truths]
-            assert np.mean([fix.zones == room for fix, room in zip(results.fixes, rooms, strict=True)]) >= 0.85
+            assert results.in_own_room >= 0.85
+
+
+def test_devices_outside_the_house_are_in_no_room(surveyed_house):
+    rig = standing(surveyed_house, around(surveyed_house.scene, 8), rooms_of(surveyed_house.scene))
+    assert np.mean([bool(fix.zones) for fix in rig.live(120, 0.2).fixes]) < 0.25
+
+
+def test_a_tag_that_seldom_transmits_is_mostly_in_its_room_from_the_first_time(surveyed_house):
+    scene = surveyed_house.scene.with_aps(phase=0.0)
+    rig = surveyed_house.fresh(rooms_of(scene), 60, scene).stand(in_rooms(np.random.default_rng(0), 60))
+    results = rig.walk(100, 0.01)
+    assert results.in_own_room > 0.6
 
 
 @pytest.mark.long

@@ -74,7 +74,7 @@ def spot_then(model: Model, evidence: Evidence, spot: Spot, age_s: float) -> Spo
     x_cells = spot.i + 0.5 + (spot.dx_m - way_s * evidence.velocity.x) / model.cell_m
     y_cells = spot.j + 0.5 + (spot.dy_m - way_s * evidence.velocity.y) / model.cell_m
     then = spot_at(model, spot.floor_index, min(max(x_cells, 0.0), nx - 1e-6), min(max(y_cells, 0.0), ny - 1e-6), 0.0)
-    blur_m2 = spot.blur_m2 + evidence.velocity_variance * way_s * way_s
+    blur_m2 = spot.blur_m2 + evidence.velocity_variance * age_s * age_s / (1 + abs(age_s) / (2 * COURSE_S))
     return Spot(then.floor_index, then.i, then.j, then.dx_m, then.dy_m, blur_m2)
 
 

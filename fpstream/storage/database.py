@@ -98,7 +98,7 @@ class Database:
 
     def _check_in_place(self) -> None:
         if self._identities() != self._files:
-            raise StoreError(f"{self.path} was removed or replaced while in use. Restart the daemon.")
+            raise StoreError(f"{self.path} was removed or replaced while in use. Restart the daemon")
 
     def _identities(self) -> list[tuple[int, int]]:
         """Of the database and its log. No other file can get them while these are open."""

@@ -8,7 +8,8 @@ from fpstream.model.numeric import Record
 MEMORY_FIXES = 4.0
 # Log odds of being inside. The ellipse starts to grow below the first, at a chance of 6%, and is whole at the second.
 DOUBTFUL, UNSURE = 2.8, 2.2
-PROBABLY_INSIDE, SURELY_INSIDE = 1.0, 3.6
+LEFT = 1.2  # a device that was inside keeps its zones down to this, since a pocket is the likelier cause
+SURELY_INSIDE = 3.6
 OFFSET_FIXES = 10.0
 SHARE = 0.7  # of the way out, squared, that a covariance needs to hold it
 
@@ -19,6 +20,7 @@ class Beyond(Record, gc=False):
     fixes: float
     log_inside: float
     if_outside: Symmetric
+    is_inside: bool
     indoor_offset_db: float  # so that a weak device, once it has been near an AP, is no longer taken to be far away
 
 
@@ -27,6 +29,8 @@ def take_in(beyond: Beyond, fix: Estimate, novelty: float) -> None:
     beyond.fixes = min(beyond.fixes + novelty, MEMORY_FIXES)
     gain = novelty / beyond.fixes
     beyond.log_inside += gain * (fix.log_inside - beyond.log_inside)
+    was_inside = beyond.is_inside and beyond.fixes == MEMORY_FIXES
+    beyond.is_inside = beyond.log_inside > (LEFT if was_inside else UNSURE)
     if beyond.log_inside > SURELY_INSIDE:
         beyond.indoor_offset_db += novelty / OFFSET_FIXES * (fix.offset_db - beyond.indoor_offset_db)
     store(beyond.if_outside, plus(times(1 - gain, beyond.if_outside), times(gain, fix.if_outside)))

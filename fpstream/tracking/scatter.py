@@ -4,6 +4,8 @@ The rest is error that repeats, whatever the kinds of the readings and whatever 
 device from RSSI hardly scatter, and nor does the choice between two places that look alike.
 """
 
+import math
+
 from fpstream.estimators.protocol import Estimate
 from fpstream.model.compiling import jitable
 from fpstream.model.matrix import Symmetric, Vector, dot, plus, store, times, trace
@@ -11,11 +13,12 @@ from fpstream.model.numeric import Record
 from fpstream.model.observations import MOSTLY_NEW
 
 MEMORY_FIXES = 8.0
+SETTLING_FIXES = 4.0
 # A covariance also allows for rare large errors, which a track does take out, and angles have more of those than RSSI.
-CREDIT, SHARP_CREDIT = 1.5, 3.5
+CREDIT, SHARP_CREDIT = 1.8, 3.5
 # A still device's fixes get narrower by being searched for near its track, and by an offset that was learned at that
 # very place. Neither is new knowledge, so they count for this much.
-STILL_SHRINKING = 0.25
+STILL_SHRINKING = 0.5
 NEAR_BOUND = 6.0  # a fix with a covariance within this factor of the bound rests on angles that agree
 
 
@@ -36,7 +39,9 @@ def start(scatter: Scatter, cov: Symmetric) -> None:
 
 @jitable
 def take_in(scatter: Scatter, fix: Estimate, miss: Vector, novelty: float, lasting: float) -> None:
-    if novelty < MOSTLY_NEW and scatter.fixes < 2:  # APs that are out of step have not all reported yet
+    if (
+        novelty < MOSTLY_NEW and scatter.fixes < SETTLING_FIXES
+    ):  # older readings count for little until the speed is known
         store(scatter.typical, fix.cov)
     scatter.fixes = min(scatter.fixes + novelty, MEMORY_FIXES)
     gain = novelty / scatter.fixes
@@ -55,3 +60,9 @@ def take_in(scatter: Scatter, fix: Estimate, miss: Vector, novelty: float, lasti
 @jitable
 def unexplained(scatter: Scatter) -> Symmetric:
     return times(max(1 - scatter.share, 0.0), scatter.typical)
+
+
+@jitable
+def noise_m(scatter: Scatter) -> float:
+    """The RMS of what is new in each fix's error."""
+    return math.sqrt(scatter.share / CREDIT * trace(scatter.typical))

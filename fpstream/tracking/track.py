@@ -98,7 +98,7 @@ class Tracked(Record, gc=False):
     vy: float
     floor_index: int
     cov: Symmetric
-    zone_cov: Symmetric  # zones follow trailing readings late, and take a device to be inside while that is probable
+    zone_cov: Symmetric  # zones follow trailing readings late, and may take a device to be inside while in doubt
     r95_m: float
     raw_x_m: float
     raw_y_m: float
@@ -258,9 +258,9 @@ def _report(track: Track, fix: Estimate, cov: Symmetric, bounds: Bounds, out: Tr
     out.vy = mean[kalman.VY]
     out.floor_index = track.floor_index
     if_outside = plus(cov, beyond.allowance(track.beyond))
-    store(out.cov, plus(if_outside, trailing.allowance(track.trail, cov)))
+    store(out.cov, plus(if_outside, trailing.allowance(track.trail, cov, scatter.noise_m(track.scatter))))
     out.r95_m = r95_m(out.cov)
-    store(out.zone_cov, cov if track.beyond.log_inside > beyond.PROBABLY_INSIDE else if_outside)
+    store(out.zone_cov, cov if track.beyond.is_inside else if_outside)
     out.raw_x_m = min(max(fix.x_m, x_min), x_max)
     out.raw_y_m = min(max(fix.y_m, y_min), y_max)
     out.crlb_m = fix.crlb_m

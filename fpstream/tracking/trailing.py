@@ -11,6 +11,7 @@ from fpstream.model.numeric import Record
 
 MEMORY = 0.5  # of the time that the readings are averaged over
 WANDER = 0.22  # of a fix's RMS error: a still device's fixes drift by this much
+NOISES = 1.5  # or by this many times what they are seen to scatter by
 GROWTH = 12.0  # early on, the readings show little of a move
 MOST_M = 3.5  # as a standard deviation: the way from one room to another
 
@@ -31,7 +32,7 @@ def follow(trail: Trail, fix: Vector, dt_s: float, smoothing_s: float) -> None:
 
 
 @jitable
-def allowance(trail: Trail, cov: Symmetric) -> Symmetric:
+def allowance(trail: Trail, cov: Symmetric, noise_m: float) -> Symmetric:
     """In every direction, since a mean of two places' RSSI need not lie between them."""
-    excess_m = max(trail.drift_m - WANDER * math.sqrt(trace(cov)), 0.0)
+    excess_m = max(trail.drift_m - max(WANDER * math.sqrt(trace(cov)), NOISES * noise_m), 0.0)
     return isotropic(min(GROWTH * excess_m, MOST_M) ** 2)

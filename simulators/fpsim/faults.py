@@ -6,7 +6,19 @@ from typing import Literal
 from msgspec import Struct
 
 Kind = Literal[
-    "silent", "stuck", "turned", "moved", "gain", "mirrored", "clock", "drop", "corrupt", "late", "bursty", "stalled"
+    "silent",
+    "stuck",
+    "turned",
+    "moved",
+    "gain",
+    "mirrored",
+    "clock",
+    "drop",
+    "corrupt",
+    "late",
+    "jittery",
+    "bursty",
+    "stalled",
 ]
 IN_ORDER = 1e-4  # of the time that a message was held: what is let go at once still arrives in order
 
@@ -26,13 +38,15 @@ def active(faults: list[Fault], ap: str, time_s: float) -> dict[str, float]:
     return {fault.kind: fault.amount for fault in faults if fault.ap == ap and fault.start_s <= time_s < fault.end_s}
 
 
-def arrival_s(faults: list[Fault], ap: str, time_s: float) -> float:
-    """When a message arrives that this AP makes now."""
+def arrival_s(faults: list[Fault], ap: str, time_s: float, luck: float) -> float:
+    """When a message arrives that this AP makes now. `luck` is a draw from 0 to 1."""
     for fault in faults:
         if fault.ap != ap or not fault.start_s <= time_s < fault.end_s:
             continue
         if fault.kind == "late":
             time_s += fault.amount
+        elif fault.kind == "jittery":
+            time_s += luck * fault.amount
         elif fault.kind == "stalled":
             time_s = fault.end_s + IN_ORDER * (time_s - fault.start_s)
         elif fault.kind == "bursty" and fault.amount > 0:

@@ -44,6 +44,7 @@ class World:
         self.faults = list(scene.faults)
         self.time_s, self.seq = 0.0, 0
         self._rng = np.random.default_rng([scene.seed, 4])
+        self._network = np.random.default_rng([scene.seed, 5])
         self._surveyed, self.id_suffix = 0, ""
         self._frozen: dict[str, tuple[Real, Snapshots | None]] = {}
         self._trail: deque[_Step] = deque(maxlen=TRAIL)
@@ -99,7 +100,7 @@ class World:
 
     def arrival_s(self, ap: Ap) -> float:
         """Of the messages that this AP makes now."""
-        return faults.arrival_s(self.faults, ap.id, self.time_s)
+        return faults.arrival_s(self.faults, ap.id, self.time_s, self._network.random())
 
     def messages(
         self, batch: int = 0, epoch_s: float = 0.0, partitions: int = 0, aps: Sequence[Ap] | None = None

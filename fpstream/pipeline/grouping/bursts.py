@@ -4,7 +4,8 @@ from fpstream.model.observations import Reading
 from fpstream.pipeline.grouping.group import Group
 from fpstream.pipeline.grouping.history import History
 
-AT_ONCE_S = 0.008  # no AP reports one device again this soon
+AT_ONCE_S = 0.008  # no AP reports one device again this soon,
+AT_ONCE_SHARE = 0.05  # nor after this share of the silence that went before
 STALL_BEATS, STALL_S = 2.5, 0.5  # after a silence this long, what comes may be a backlog,
 STEADY_GROUPS = 5  # if the device had kept its beat for this many groups
 LONGEST_S = 0.5  # that one takes to arrive
@@ -13,7 +14,8 @@ WAIT_S = 0.05  # for the rest of a burst
 
 
 def follows_at_once(group: Group, reading: Reading, ap: int) -> bool:
-    return reading.time_s - group.readings[ap].time_s < AT_ONCE_S
+    before = group.readings[ap]
+    return reading.time_s - before.time_s < max(AT_ONCE_S, min(AT_ONCE_SHARE * before.gap_s, WAIT_S))
 
 
 def goes_on(group: Group, reading: Reading, ap: int) -> bool:

@@ -8,6 +8,8 @@ from fpstream.pipeline.grouping.numbering import Numbering
 from fpstream.pipeline.liveness import members
 
 NEXT_BEATS = 1.5  # within this, a device that most APs report in step will have its next fix anyway
+UNREST_DOUBTS, MOST_UNREST_S = 2.5, 0.5  # uneven gaps may be uneven delays
+STEPPED_S = 0.5
 TELLING_APS = 3  # a new device's first group of this many is no chance meeting of APs that are out of step
 
 
@@ -15,7 +17,10 @@ def settle_moment(group: Group, history: History) -> None:
     """For a group whose readings' times differ. Those that are of one transmission are given one time."""
     times_s = [reading.time_s for reading in group.readings.values()]
     if group.seq is not None:
-        _move_to(group, min(median(times_s), group.arrived_s if group.is_timed else group.time_s))
+        # Delays only make times later. But one that is far earlier than the rest is a clock that has stepped back.
+        soonest_s = median(times_s) - STEPPED_S
+        early_s = min(time_s for time_s in times_s if time_s >= soonest_s)
+        _move_to(group, min(early_s, group.arrived_s if group.is_timed else group.time_s))
     elif not group.is_timed and is_most(group.mask, history.heard | group.mask):
         # Whether they were measured together or only arrived so, this is close.
         group.doubt_s = pstdev(times_s)
@@ -70,6 +75,8 @@ def complete(group: Group, history: History, max_age_s: float | None, *, carries
         group.earlier = {ap: history.latest[ap] for ap in members(taken)}
         group.novelty = group.mask.bit_count() / (group.mask | taken).bit_count()
     history.unspent = 0
+    if not group.is_timed and group.seq is None and (taken or group.doubt_s):  # nothing shows how long they took
+        group.doubt_s = max(group.doubt_s, min(UNREST_DOUBTS * history.unrest_s, MOST_UNREST_S))
     group.missing = history.heard & ~group.mask & ~taken
     has_had_a_round = 0 < history.beat_s <= group.time_s - history.since_s
     group.silence_counts = has_had_a_round or len(group.readings) >= TELLING_APS

@@ -198,8 +198,8 @@ class Grouper:
             closing.settle_moment(group, history)
         if history.is_bursty:
             bursts.settle(group, history)
-        elif group.is_patient:
-            self._lateness.settle_patient(group, history, self.window_s)
+        elif self._paces.laggards:
+            group.doubt_s = max(group.doubt_s, self._lateness.doubt_s(group, history))
         group.is_told = closing.count_and_tell(group, history) or not self.window_s
         closing.complete(group, history, self.max_age_s, carries_all=not self.window_s)
         self.closed.append(group)

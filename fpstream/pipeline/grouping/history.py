@@ -15,6 +15,7 @@ FIRST_FRESH_S = 12.0  # while its AP's beat is unknown; also the most for an AP 
 CLOSE_BEATS = 0.75  # readings that are further apart may be of successive transmissions
 STRAGGLE_BEATS, MAX_STRAGGLE_S = 0.05, 2.0  # the readings of a rare transmission may take this long to come
 QUICK_BEATS_S = 0.01, 0.15
+UNREST_GAPS = 20
 SPARE_READINGS = 16  # stale ones are kept for the gaps that they show, until there are this many
 
 
@@ -36,6 +37,7 @@ class History:
     awaited: int = 0  # those that a group waits for; all live ones if none
     beat_s: float = 0.0  # between two readings of one AP; 0 while unknown
     gaps_s: tuple[float, float] = 0.0, 0.0  # the last two
+    unrest_s: float = 0.0  # by how much the gaps differ
     groups: int = 0
     is_straggling: bool = False  # the readings of its rare transmissions take longer than a window to come
     is_bursty: bool = False  # several of its transmissions come at once, with no time of their own
@@ -80,6 +82,8 @@ class History:
         older_s, last_s = self.gaps_s
         self.gaps_s = last_s, gap_s
         if older_s:
+            unrest_s = min(abs(gap_s - older_s), abs(gap_s - last_s), self.beat_s)  # which one lost packet leaves at 0
+            self.unrest_s += (unrest_s - self.unrest_s) / UNREST_GAPS
             self.beat_s = max(min(older_s, last_s), min(max(older_s, last_s), gap_s))
         else:
             self.beat_s = min(last_s or math.inf, gap_s)

@@ -5,10 +5,10 @@ from fpstream.pipeline.grouping.group import SAME_S, Group
 from fpstream.pipeline.grouping.history import History, is_most
 from fpstream.pipeline.grouping.numbering import Numbering
 from fpstream.pipeline.liveness import members
-from fpstream.pipeline.timing.pace import Paces
+from fpstream.pipeline.timing.pace import NOTABLE_S, Paces
 
 MAX_PATIENCE_S = 3.0  # that a group waits for APs that lag
-FLUSH_BEATS = 0.6  # the newest reading of a burst has waited for up to a beat
+FLUSH_BEATS = 1.0  # the newest reading of a burst has waited for up to a beat
 
 
 class Lateness:
@@ -61,7 +61,7 @@ class Lateness:
         if last.mask & bit:
             is_late = after_s < 0 and (is_timed or pace.hidden_lag_s > 0)
         elif is_timed and after_s > window_s and self._has_same_t(last, reading, ap):
-            pace.set_hidden_lag(pace.hidden_lag_s + after_s)
+            self._paces.add_hidden_lag(ap, after_s)
             return last.time_s
         else:
             is_just_behind = after_s < history.closeness_s(window_s) / 2 and is_most(last.mask, history.heard | bit)
@@ -82,11 +82,14 @@ class Lateness:
             longest_s = min(max(delays_s.values()), MAX_PATIENCE_S)
             group.deadline_s = max(group.deadline_s, group.time_s + longest_s + window_s)
 
-    def settle_patient(self, group: Group, history: History, window_s: float) -> None:
+    def doubt_s(self, group: Group, history: History) -> float:
         """If even its first AP is often late, all send in bursts, and none shows the true moment."""
         pace = self._paces.of[group.first_ap]
-        if pace.peak_delay_s - pace.hidden_lag_s > window_s:
-            group.doubt_s = (FLUSH_BEATS if group.is_timed else 2 * FLUSH_BEATS) * history.beat_s
+        if pace.lag_s - pace.hidden_lag_s <= NOTABLE_S:
+            return 0.0
+        return FLUSH_BEATS * (
+            min(pace.clock.spacing_s, history.beat_s) if group.is_timed else history.beat_s * group.is_patient
+        )
 
     def _has_same_t(self, group: Group, reading: Reading, ap: int) -> bool:
         """Then they are of one transmission, and the clocks are right: no two wrong ones would say so."""

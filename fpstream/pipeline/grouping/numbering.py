@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 OVERTAKEN, OVERTAKEN_S = 8, 1.0  # an AP that goes back by less than this, and sooner, has only mixed up its messages
 RESTART_S = 6.0  # after a longer silence, and longer than the AP is known to lag, a device may count from anywhere
+SHORT_LAG_S = 3.0  # a lag this short is likelier than a count that has leapt ahead
 MEMORY_STEPS = 20
 MAX_LAG_S = 60.0  # a number from longer ago is the count starting over
 
@@ -32,7 +33,11 @@ class Numbering:
         behind = self.newest - seq
         if self.wrapped_at is not None and self.newest < seq <= self.wrapped_at:
             round_the_wrap = self.wrapped_at - seq + self.newest + 1
-            behind = round_the_wrap if round_the_wrap < seq - self.newest else behind
+            is_too_soon = (
+                seq - self.newest - 2
+            ) * self.step_s > waited_s and round_the_wrap * self.step_s < SHORT_LAG_S
+            if round_the_wrap < seq - self.newest or is_too_soon:
+                behind = round_the_wrap
         if behind < 0 or behind * self.step_s > MAX_LAG_S or waited_s > RESTART_S + lag_s:
             return None
         if self.aps & bit:

@@ -12,6 +12,7 @@ LEAST_HIDDEN_S, MOST_HIDDEN_S = 0.025, 3.0  # a lag below the first is none
 DISSENT_READINGS, DISSENT_SHARE = 3, 0.05  # of a review's, that must contradict their `seq` before it is given up
 SEQ_LAGS = 2.0  # times the least lag that is named
 REVIEW_S = 2.0
+LEAST_RATE_HZ = 0.01
 RATE_MEMORY_S = 30.0  # long enough for an AP that reports every few seconds
 PEAK_KEPT = 0.7  # from one review to the next
 
@@ -30,6 +31,10 @@ class Pace(Struct, gc=False):
     # Since the last review:
     readings: int = 0
     total_delay_s: float = 0.0
+
+    @property
+    def is_active(self) -> bool:
+        return self.readings > 0 or self.rate_hz > LEAST_RATE_HZ
 
     def note_delay(self, delay_s: float) -> None:
         if delay_s > NOTABLE_S:
@@ -65,6 +70,13 @@ class Paces:
         self.doubt_s = 0.0  # of every scan's time
         self.seq_is_moment = True  # false where APs number their rounds alike, but measure one after another
         self._started_s = self._reviewed_s = math.inf
+
+    def add_hidden_lag(self, ap: int, lag_s: float) -> None:
+        """Only the APs' differences can be seen, so the promptest is taken to have none."""
+        lags_s = [pace.hidden_lag_s + lag_s * (n == ap) for n, pace in enumerate(self.of)]
+        shared_s = min((its_s for its_s, pace in zip(lags_s, self.of, strict=True) if pace.is_active), default=0.0)
+        for pace, its_s in zip(self.of, lags_s, strict=True):
+            pace.set_hidden_lag(its_s - shared_s)
 
     def give_up_seq(self) -> None:
         self.seq_is_moment = False

@@ -100,8 +100,7 @@ class Skews:
 
     def _find_lag(self, is_tried: np.ndarray) -> bool:
         """One at a time, since an AP's lag shows in the others' residuals too."""
-        paces = self._paces.of
-        lags_s = np.array([pace.hidden_lag_s for pace in paces])
+        lags_s = np.array([pace.hidden_lag_s for pace in self._paces.of])
         scores = is_tried * self._scores.max(axis=1)
         skews_s = SKEWS_S[self._scores.argmax(axis=1)]
         others = np.where(scores < scores.max(), scores, 0.0)
@@ -114,10 +113,5 @@ class Skews:
         clearness = scores / np.where((lags_s > 0) | is_tangled, LESSER_PROOF, first_proof)
         if clearness[ap := clearness.argmax()] < 1:
             return False
-        lags_s[ap] -= STRIDE * skews_s[ap]
-        # Only the APs' differences can be seen, so the promptest is taken to have no hidden lag.
-        is_active = np.array([pace.rate_hz > 0 for pace in paces])
-        lags_s -= lags_s.min(initial=lags_s[ap], where=is_active)
-        for pace, lag_s in zip(paces, lags_s.tolist(), strict=True):
-            pace.set_hidden_lag(lag_s)
+        self._paces.add_hidden_lag(int(ap), -STRIDE * float(skews_s[ap]))
         return True

@@ -21,6 +21,7 @@ ALL = (1 << POINTS) - 1
 EDGE_M = 0.3  # no edge is drawn more exactly, nor is a device a point: this widens every ellipse,
 EDGE_SHARE = 0.25  # but by no more than this share of the way from a small zone's edge to its middle
 SURELY_SAMPLED = 1.0  # a zone of this many times an ellipse's 2π σ₁ σ₂ cannot hide between its points
+LEAST_ON_SITE = 14  # points, nearly as many as in a corner: with fewer, the device is probably in no zone at all
 HOPELESS = 0.02  # a zone that could not get more than this chance is not looked at
 
 
@@ -93,7 +94,7 @@ class ZoneIndex:
         found: dict[int, Chances] = {}
         pairs = zip(row.tolist(), zone.tolist(), _masks(inside), best.tolist(), _masks(on_site), strict=True)
         for its_row, its_zone, points, its_best, its_site in pairs:
-            if points:
+            if points and its_site.bit_count() >= LEAST_ON_SITE:
                 found.setdefault(its_row, Chances({}, its_site)).by_zone[self._ids[its_zone]] = Chance(points, its_best)
         return found
 

@@ -24,6 +24,7 @@ UNLIKELY = 0.1  # a device at rest leaves a zone with less than this chance
 LEAST_CHANCE = 0.3  # to enter one, however unlikely each of the others is
 LEAD = 1.3  # over the likeliest rival, to enter
 LEAD_OVER_HELD = 2.0  # over a rival that the device is in, so that it does not flap
+FIRST_FIXES, FIRST_CHANCE = 8, 0.7  # a new device need not wait, since its next transmission may be minutes away
 OVERLAP = 0.25  # zones that share less than this of their points are rivals that were drawn carelessly
 
 _NONE = Chances({}, ALL)
@@ -68,6 +69,8 @@ class Zones:
         held = device.stays
         certain = {zone for zone, chance in chances.by_zone.items() if chance.points == chances.on_site}
         gone = {zone for zone in held if zone not in chances.by_zone and self._index.rules_out(zone, rest, cov)}
+        if not held and rest.lasted_s < AT_REST_S and device.fixes <= FIRST_FIXES:
+            certain |= {zone for zone in chances.by_zone if _has_room_to_itself(zone, chances)}
         likely = _likely_changes(chances, held) if rest.lasted_s >= AT_REST_S else set()
         events = _cross(device, rest, chances, certain.difference(held) | gone, likely)
         fix.zones = tuple(held)
@@ -119,6 +122,14 @@ def _rivals(zone: str, chances: Chances) -> list[str]:
         for other, (points, _) in chances.by_zone.items()
         if (own & points).bit_count() < OVERLAP * min(own.bit_count(), points.bit_count())
     ]
+
+
+def _has_room_to_itself(zone: str, chances: Chances) -> bool:
+    """Whether the device is surely in one of some adjoining zones, and most likely in this one."""
+    covered = chances.by_zone[zone].points
+    for rival in _rivals(zone, chances):
+        covered |= chances.by_zone[rival].points
+    return covered == chances.on_site and _share(zone, chances) >= FIRST_CHANCE
 
 
 def _wins(zone: str, chances: Chances, held: dict[str, float]) -> bool:
