@@ -2,6 +2,7 @@
 
 import json
 import socket
+import struct
 import threading
 import time
 from bisect import bisect_right
@@ -13,6 +14,9 @@ import msgpack
 import numpy as np
 
 from fpsim import World
+
+STAMP = struct.Struct(">d")  # as MessagePack has a float
+ROUNDING_S = 0.001  # of a fix's `t`
 
 
 def packet(kind: int, body: bytes) -> bytes:
@@ -74,7 +78,7 @@ class Burst(NamedTuple):
     """What all APs send of one device, or of one batch of them."""
 
     due_s: float
-    packets: bytes
+    packets: list[bytes]  # each but for the value of its `t`, which is added as it is sent
     readings: int
     truth: dict[str, tuple[float, float]]
 
@@ -87,17 +91,15 @@ def traffic(world: World, rate: float, seconds: float, batch: int = 0, prefix: s
         world.step(period_s)
         truth, parts = world.truth(), {}
         for topic, payload in world.messages(batch):
-            devices = msgpack.unpackb(payload).get("devices", [topic.rsplit("/", 1)[1]])
-            if devices:
-                part = parts.setdefault(number[devices[0]] // (batch or 1), ([], []))
-                part[0].append(packet(0x30, text(f"{prefix}/{topic}") + payload))
-                part[1].extend(devices)
-        for n, (packets, devices) in enumerate(parts.values()):
-            bursts.append(
-                Burst(
-                    (frame + n / len(parts)) * period_s, b"".join(packets), len(devices), {d: truth[d] for d in devices}
-                )
-            )
+            body = msgpack.unpackb(payload)
+            if devices := body.get("devices", [topic.rsplit("/", 1)[1]]):
+                packets, heard = parts.setdefault(number[devices[0]] // (batch or 1), ([], []))
+                body["t"] = body.pop("t")  # last, so that its value ends the packet
+                packets.append(packet(0x30, text(f"{prefix}/{topic}") + msgpack.packb(body))[: -STAMP.size])
+                heard.extend(devices)
+        for n, (packets, heard) in enumerate(parts.values()):
+            due_s = (frame + n / len(parts)) * period_s
+            bursts.append(Burst(due_s, packets, len(heard), {device: truth[device] for device in heard}))
     return bursts
 
 
@@ -130,7 +132,7 @@ def play(port: int, pid: int, bursts: list[Burst], prefix: str = "fpstream", rou
             if (wait_s := start + burst.due_s - time.time()) > 0:
                 time.sleep(wait_s)
             sent_s.append(time.time())
-            sender.sendall(burst.packets)
+            sender.sendall(STAMP.pack(sent_s[-1]).join([*burst.packets, b""]))
     time.sleep(0.5)
     used = cpu_s(pid) - before
     listener.shutdown(socket.SHUT_RDWR)
@@ -146,7 +148,7 @@ def play(port: int, pid: int, bursts: list[Burst], prefix: str = "fpstream", rou
     for at_s, payload in _publishes(chunks):
         for fix in body if isinstance(body := json.loads(payload), list) else [body]:
             if its := history.get(fix["device"]):
-                sent, truth = its[bisect_right(its, fix["t"], key=lambda entry: entry[0]) - 1]
+                sent, truth = its[bisect_right(its, fix["t"] + ROUNDING_S, key=lambda entry: entry[0]) - 1]
                 (dx, dy), ((xx, xy), (_, yy)) = (fix["x"] - truth[0], fix["y"] - truth[1]), fix.get("cov", np.eye(2))
                 inside = (dx * dx * yy - 2 * dx * dy * xy + dy * dy * xx) / (xx * yy - xy * xy) <= 5.991
                 rows.append((np.hypot(dx, dy), inside, 1e3 * (at_s - sent), 1e3 * (at_s - fix["t"])))

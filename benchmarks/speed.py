@@ -137,7 +137,7 @@ async def overload() -> None:
                 memories.append(memory_mb(pid))
             print(
                 f"{name:24} {rate:6.0f}/s offered: fixed {len(result.errors_m) / result.groups:.0%} of groups,"
-                f" oldest fix {result.ages_ms.max():.0f} ms after receipt,"
+                f" oldest fix {result.ages_ms.max():.0f} ms old,"
                 f" memory {memories[0]:.0f} then {memories[1]:.0f} MB"
                 f" ({time.monotonic() - started:.0f} s)",
                 flush=True,

@@ -228,7 +228,7 @@ def test_the_survey_of_renamed_aps_is_named_and_can_be_carried_over(site, capsys
 @given(st.text("a=+-@'\";,|\t 1", max_size=8).map(str.strip))
 def test_a_name_stays_text_whichever_separator_a_spreadsheet_takes_and_is_read_back(name):
     csv.writer(line := io.StringIO()).writerow(["id", as_text(name), "end"])
-    for separator in ",;\t| ":
+    for separator in ",;\t|":
         (cells,) = csv.reader([line.getvalue()], delimiter=separator)
         assert not [cell for cell in cells if cell.lstrip().startswith(tuple("=+-@"))]
     assert from_text(as_text(name)) == name

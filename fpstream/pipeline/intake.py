@@ -21,7 +21,7 @@ from fpstream.pipeline.liveness import Liveness
 from fpstream.pipeline.timing.pace import Paces
 
 TOO_OLD_S = 10.0  # a fix from longer ago is of no use to those who follow devices live
-USUAL_WORK = 50_000
+USUAL_WORK = 50_000  # of MUSIC on one reading; with a heavier array, a turn takes fewer messages
 SCANS_A_STEP = 256  # a fraction of a second on the largest maps; the rest wait for the next step
 
 OnBad = Callable[[int, BadMessageError], None]  # with the AP

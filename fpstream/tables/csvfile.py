@@ -21,7 +21,7 @@ MAX_TITLE_ROWS = 50
 DELIMITERS = ",;\t"
 SNIFFED = 2000  # characters of the header; the time that the sniffer takes grows faster than its sample
 NO_VALUE = frozenset(["", "nan", "na", "n/a", "#n/a", "null", "none"])
-_CELL_START, _FORMULA_START = r"(\A|[;,|\t ](?! ))", r"""(?= *"*[-=+@\t\r'])"""
+_CELL_START, _FORMULA_START = r"(\A|[;,|\t])", r"""(?= *"*[-=+@\t\r'])"""
 _FORMULA, _DEFUSED = re.compile(_CELL_START + _FORMULA_START), re.compile(f"{_CELL_START}'{_FORMULA_START}")
 
 

@@ -39,9 +39,8 @@ def start(scatter: Scatter, cov: Symmetric) -> None:
 
 @jitable
 def take_in(scatter: Scatter, fix: Estimate, miss: Vector, novelty: float, lasting: float) -> None:
-    if (
-        novelty < MOSTLY_NEW and scatter.fixes < SETTLING_FIXES
-    ):  # older readings count for little until the speed is known
+    if novelty < MOSTLY_NEW and scatter.fixes < SETTLING_FIXES:
+        # Older readings count for little until the speed is known.
         store(scatter.typical, fix.cov)
     scatter.fixes = min(scatter.fixes + novelty, MEMORY_FIXES)
     gain = novelty / scatter.fixes

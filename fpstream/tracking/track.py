@@ -68,7 +68,7 @@ OFFSET_MEMORY_FIXES = 50.0  # it changes as the device is carried otherwise
 HINT_AFTER = 3.0  # fixes, before a track may narrow the search
 HINT_SPREADS = 4.0  # the box's reach in standard deviations of the track and a fix together,
 HINT_SPEED_M_S = 2 * imm.SPEEDS_M_S[-1]  # and in the way that the fastest device could have made
-ROUNDING_S = 1e-4
+ROUNDING_S = 1e-4  # so that a reading from the very moment of the last fix does not count as new
 FREE_EVERY = 8  # fixes, one of which searches everywhere, so that a track cannot hold on to a look-alike place
 
 

@@ -14,7 +14,7 @@ LEAST_FRESH_S = 2.0  # and for this long in any case
 FIRST_FRESH_S = 12.0  # while its AP's beat is unknown; also the most for an AP that is slower than the rest
 CLOSE_BEATS = 0.75  # readings that are further apart may be of successive transmissions
 STRAGGLE_BEATS, MAX_STRAGGLE_S = 0.05, 2.0  # the readings of a rare transmission may take this long to come
-QUICK_BEATS_S = 0.01, 0.15
+QUICK_BEATS_S = 0.01, 0.15  # shorter gaps are a burst, and longer ones outlast a window
 UNREST_GAPS = 20
 SPARE_READINGS = 16  # stale ones are kept for the gaps that they show, until there are this many
 
