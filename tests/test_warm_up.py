@@ -9,7 +9,8 @@ from fpstream.estimators import posterior
 from fpstream.estimators.ellipse import draw_ellipses
 from fpstream.radiomap.file import decode_map, encode_map
 from fpstream.service.warmup import warm_up
-from fpstream.tracking.track import update_tracks, write_hints
+from fpstream.tracking.hints import write_hints
+from fpstream.tracking.track import update_tracks
 from rig import Rig
 
 

@@ -75,16 +75,16 @@ def _match(model: Model, spot: Spot, observation: Observation, shift: float) -> 
     share = best_density / (all_density + stray_density + TINY)
     surprise = min(surprise, MAX_SURPRISE)
     return _Match(
-        gradient,
-        surprise,
-        is_stray,
-        expected,
-        direct_error,
-        direct_spread,
-        direct_gradient,
-        best_error,
-        best_variance,
-        share,
+        gradient=gradient,
+        surprise=surprise,
+        is_stray=is_stray,
+        expected=expected,
+        direct_error=direct_error,
+        direct_spread=direct_spread,
+        direct_gradient=direct_gradient,
+        error=best_error,
+        variance=best_variance,
+        share=share,
     )
 
 

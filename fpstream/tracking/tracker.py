@@ -11,7 +11,8 @@ from fpstream.estimators.protocol import Estimates, no_hints
 from fpstream.model.numeric import Records, dtype_of
 from fpstream.model.site import EVERYWHERE, Bounds
 from fpstream.radiomap.header import Header
-from fpstream.tracking.track import FREE_EVERY, FixErrors, Track, Tracked, Tracks, update_tracks, write_hints
+from fpstream.tracking.hints import FREE_EVERY, write_hints
+from fpstream.tracking.track import FixErrors, Track, Tracked, Tracks, update_tracks
 
 TRACK_BYTES = dtype_of(Track).itemsize
 FLOAT_BYTES = np.dtype(float).itemsize
