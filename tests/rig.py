@@ -160,10 +160,10 @@ class Results:
 
 
 class Rig:
-    def __init__(self, scene, config, radio_map, devices=10):
-        self.scene, self.config, self.map = scene, config, radio_map
+    def __init__(self, scene, config, radio_map, devices=10, survey=None):
+        self.survey = survey or Survey.empty()
+        self.scene, self.config = scene, config
         self.world, self.replayer = World(scene, devices), Replayer(config, radio_map, 1)
-        self.pipeline = self.replayer.pipeline
         self._on_the_way = []
 
     @classmethod
@@ -172,13 +172,34 @@ class Rig:
         messages = (
             [s for floor in scene.floors for s in world.survey(world.grid_points(points), 3, floor)] if points else []
         )
-        return cls(scene, config, build_map(config.site, stored(config.site, messages)))
+        survey = stored(config.site, messages)
+        return cls(scene, config, build_map(config.site, survey), survey=survey)
+
+    def learning(self, devices=20):
+        """Like `fresh`, but it builds further maps from the survey and the traffic."""
+        rig = self.fresh(devices=devices)
+        rig.replayer = Replayer(rig.config, self.map, 1, self.survey)
+        return rig
+
+    @property
+    def pipeline(self):
+        return self.replayer.pipeline
+
+    @property
+    def map(self):
+        return self.pipeline.map
+
+    def single_fixes(self, rounds=4):
+        """With the map and the faults as they are now."""
+        rig = self.fresh(devices=100)
+        rig.world.faults = self.world.faults
+        return rig.scatter(rounds)
 
     def fresh(self, extra="", devices=10, scene=None):
         """With the same map. `scene` may differ in how its APs report."""
         scene = scene or self.scene
         config = msgspec.structs.replace(config_of(scene, extra), aps=self.config.aps)
-        return Rig(scene, config, self.map, devices)
+        return Rig(scene, config, self.map, devices, self.survey)
 
     def feed(self, messages, results=None):
         """Messages that arrive now. Their groups all close."""

@@ -13,7 +13,7 @@ import pytest
 from fpsim import Fault, World, hall, load_scene
 from fpsim.scene import SceneError
 from fpstream import FpstreamError, Locator
-from fpstream.mapping.phase_calibration import with_angles
+from fpstream.mapping.directions import with_angles
 from fpstream.model.errors import InputWarning
 from fpstream.model.site import AccessPoint, Array, Site
 from fpstream.offline import planning
@@ -32,9 +32,7 @@ def folder(tmp_path_factory):
     walk = [(world.step(0.2), world.xy[0].copy())[1] for _ in range(60)]
     for name, points in (("survey", world.grid_points(40)), ("test", np.array(walk))):
         with (folder / f"{name}.csv").open("w") as file:
-            write_survey(
-                file, with_angles(site, stored(site, world.survey(points, 1)), calibrate=False)[0], site.ap_ids
-            )
+            write_survey(file, with_angles(site, stored(site, world.survey(points, 1))), site.ap_ids)
     lines = (folder / "test.csv").read_text().splitlines()
     lines[5] = ",".join(lines[5].split(",")[:5] + [""] * 12)  # heard nothing
     (folder / "test.csv").write_text("\n".join(f"{line},{n * 0.2 if n else 't'}" for n, line in enumerate(lines)))
@@ -184,7 +182,7 @@ def test_a_tracked_table_is_spared_a_turned_ap_as_the_daemon_would_be_and_says_s
     world.faults = [Fault("turned", "ap5", 25.0)]
     walk = np.vstack([(world.step(1.0), world.xy.copy())[1] for _ in range(20)])
     with (path := folder / "turned.csv").open("w") as file:
-        write_survey(file, with_angles(site, stored(site, world.survey(walk, 1)), calibrate=False)[0], site.ap_ids)
+        write_survey(file, with_angles(site, stored(site, world.survey(walk, 1))), site.ap_ids)
     head, *lines = path.read_text().splitlines()
     path.write_text("\n".join([f"{head},device,t", *(f"{line},d{n % 20},{n // 20}" for n, line in enumerate(lines))]))
     with pytest.warns(InputWarning, match="ap5 is turned .* left out"):

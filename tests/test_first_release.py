@@ -11,7 +11,7 @@ import tarfile
 import numpy as np
 import pytest
 
-from fpsim.scene import hall
+from fpsim import hall
 from fpsim.site import Site
 from fpstream.radiomap.file import decode_map
 from fpstream.storage import maps, samples

@@ -13,7 +13,7 @@ from fpstream.estimators.likelihood import log_density, spot_at
 from fpstream.estimators.posterior import Posterior
 from fpstream.estimators.protocol import Estimate, Estimates, Hint, Residual
 from fpstream.kinds import KINDS, RSSI
-from fpstream.mapping.phase_calibration import with_angles
+from fpstream.mapping.directions import with_angles
 from fpstream.model.compiling import OPTIONS
 from fpstream.model.observations import Observation, Scans, Timing
 from fpstream.radiomap.header import Trust
@@ -43,7 +43,7 @@ def site():
 def scans_in(site, count):
     world = World(site.scene)
     messages = [sample for floor in (0, 1) for sample in world.survey(world.random_points(count // 2), 1, floor)]
-    scans = with_angles(site.config.site, stored(site.config.site, messages), calibrate=False)[0].scans
+    scans = with_angles(site.config.site, stored(site.config.site, messages)).scans
     return [Observation.rows(scans.take(np.array([n])).observations) for n in range(len(scans))]
 
 

@@ -119,7 +119,7 @@ def _read_store(config: Config) -> list[str]:
         for ap, f in zip(header.ap_ids, header.fits, strict=True)
     ]
     show(FIT_COLUMNS, rows)
-    problems = [*map(str, survey_findings(header.ap_ids, header.fits)), *map(_suspect, header.quality.suspect_sessions)]
+    problems = [*map(str, survey_findings(config.site, header.fits)), *map(_suspect, header.quality.suspect_sessions)]
     if orphaned := header.quality.orphaned_aps:
         unused = f"the survey of {some(orphaned)} is not used, since the config has no such AP."
         if unsurveyed := [ap for ap, fit in zip(header.ap_ids, header.fits, strict=True) if not fit.places]:

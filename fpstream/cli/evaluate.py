@@ -7,14 +7,14 @@ import msgspec
 from cyclopts import Parameter
 
 from fpstream.cli.common import Height, figures, progress, show
-from fpstream.cli.locate import ApFile, Columns, Method, SurveyFile, Track, built
+from fpstream.cli.locate import ApFile, Columns, Method, SurveyFile, Track, TrafficFile, built
 from fpstream.estimators.methods import DEFAULT, METHODS
 from fpstream.model.errors import FpstreamError
 from fpstream.offline.rows import locate_table
 from fpstream.offline.scoring import Fixes, Score, cross_validate, score
 from fpstream.tables.layout import Layout
 from fpstream.tables.scans import read_table
-from fpstream.tables.site import read_site
+from fpstream.tables.site import read_site, read_traffic
 
 if TYPE_CHECKING:
     MethodOrAll = str
@@ -27,6 +27,7 @@ def evaluate(
     *,
     survey: SurveyFile = None,
     aps: ApFile = None,
+    traffic: TrafficFile = None,
     method: Annotated[tuple[MethodOrAll, ...], Parameter(show_default=False)] = (DEFAULT,),
     track: Track = False,
     json: bool = False,
@@ -52,16 +53,17 @@ def evaluate(
     draw_errors = figures().draw_errors if plot else None  # before the work, in case it cannot be had
     methods = [name for name in METHODS if name in method or "all" in method]
     site, samples = read_site(survey, aps, device_height_m, layout)
+    unlabelled = read_traffic(traffic, site, layout)
     results: dict[str, Fixes]
     if test:
         table = read_table(test, layout)
-        locator, truth, floors = built(site, samples), table.survey, table.has_floor
+        locator, truth, floors = built(site, samples, unlabelled), table.survey, table.has_floor
         with progress("Locating", len(truth) * len(methods)) as advance:
             results = {name: locate_table(locator.using(name), table, track=track, advance=advance) for name in methods}
     else:
         truth, floors = samples, True
         with progress("Cross-validating", len(truth) * len(methods)) as advance:
-            results = cross_validate(site, samples, methods, advance)
+            results = cross_validate(site, samples, unlabelled, methods, advance)
     scores = [score(name, fixes, truth, floors=floors) for name, fixes in results.items()]
     if json:
         print(msgspec.json.encode(scores if len(scores) > 1 else scores[0]).decode())

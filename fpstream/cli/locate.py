@@ -10,7 +10,7 @@ from fpstream.cli.common import Height, progress, say
 from fpstream.estimators.methods import DEFAULT, METHODS
 from fpstream.mapping.build import build_map
 from fpstream.model.fixes import Fix
-from fpstream.model.observations import Survey
+from fpstream.model.observations import Survey, Traffic
 from fpstream.model.site import Site
 from fpstream.offline.locator import Locator
 from fpstream.offline.rows import locate_table
@@ -18,7 +18,7 @@ from fpstream.pipeline.findings import survey_findings
 from fpstream.pipeline.settings import Settings
 from fpstream.tables.layout import Layout
 from fpstream.tables.scans import read_table
-from fpstream.tables.site import read_site
+from fpstream.tables.site import read_site, read_traffic
 
 COLUMNS = "x", "y", "floor", "r95_m", "crlb_m", "cov_xx", "cov_xy", "cov_yy"
 TRACKED_COLUMNS = *COLUMNS, "vx", "vy"
@@ -29,20 +29,21 @@ else:
     Method = Literal[*METHODS]  # so that --help lists them
 SurveyFile = Annotated[Path | None, Parameter(help="A table of readings at known places.")]
 ApFile = Annotated[Path | None, Parameter(help="A table of the APs' positions and headings.")]
+TrafficFile = Annotated[Path | None, Parameter(help="A table of readings from unknown places, to learn from.")]
 Track = Annotated[bool, Parameter(help="Follow each device from row to row. Needs the column t.")]
 Columns = Annotated[Layout, Parameter("*")]
 
 
-def built(site: Site, survey: Survey) -> Locator:
+def built(site: Site, survey: Survey, traffic: Traffic | None) -> Locator:
     """With a word on whatever looks wrong in the survey."""
     with progress("Building the map"):
-        radio_map = build_map(site, survey)
+        radio_map = build_map(site, survey, traffic=traffic)
     quality = radio_map.header.quality
     if quality.left_out:
         say(f"Left out {quality.left_out} survey rows that lie far from all the others. Check their coordinates.")
     for session in quality.suspect_sessions:
         say(f"Session {session!r} disagrees with the rest of the survey. Check its coordinates.")
-    for finding in survey_findings(site.ap_ids, radio_map.header.fits):
+    for finding in survey_findings(site, radio_map.header.fits):
         say(str(finding))
     return Locator(Settings(site), radio_map)
 
@@ -52,6 +53,7 @@ def locate(
     *,
     survey: SurveyFile = None,
     aps: ApFile = None,
+    traffic: TrafficFile = None,
     method: Method = DEFAULT,
     track: Track = False,
     device_height_m: Height = 1.2,
@@ -67,7 +69,8 @@ def locate(
         The estimator.
     """
     table = read_table(readings, layout, positions=False)
-    locator = built(*read_site(survey, aps, device_height_m, layout)).using(method)
+    site, samples = read_site(survey, aps, device_height_m, layout)
+    locator = built(site, samples, read_traffic(traffic, site, layout)).using(method)
     with progress("Locating", len(table.rows)) as advance:
         fixes = locate_table(locator, table, track=track, advance=advance)
     columns = TRACKED_COLUMNS if track else COLUMNS

@@ -12,6 +12,7 @@ import msgspec
 from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, Positive, run_until_stopped, say
 from fpstream.config.schema import Config
 from fpstream.model.errors import FpstreamError
+from fpstream.model.observations import Survey
 from fpstream.storage import recording
 from fpstream.storage.config_file import load_config
 from fpstream.storage.private import create_private
@@ -81,7 +82,7 @@ def replay(
     file
         A file from `fpstream record`.
     map
-        A stored map's version, or 0 for the APs' poses alone. By default, the newest.
+        A stored map's version, or 0 for the APs' poses alone. By default, the newest; if there is none, it learns from the recording.
     survey
         Build the map from this table instead.
     """
@@ -89,8 +90,12 @@ def replay(
 
     settings = load_config(config)
     radio_map, version = choose_map(settings, map, survey)
-    replayer = Replayer(settings, radio_map, version)
-    say(f"Replaying with {survey or f'map {version}'}, from {radio_map.header.samples} survey samples.")
+    learns = map is None and not version and settings.map.learn_from_traffic
+    replayer = Replayer(settings, radio_map, version, Survey.empty() if learns else None)
+    say(
+        f"Replaying with {survey or f'map {version}'}, from {radio_map.header.samples} survey samples."
+        + " It learns from the traffic." * learns
+    )
     for result in replayer.run(recording.read_messages(file, settings.mqtt.prefix)):
         sys.stdout.buffer.write(msgspec.json.encode(result) + b"\n")
     if replayer.bad:

@@ -79,9 +79,9 @@ def export(*, config: ConfigFile = DEFAULT_CONFIG, session: str | None = None) -
     if session is not None and not len(survey):
         raise _no_session(session)
     if survey.snapshots:
-        from fpstream.mapping.phase_calibration import with_angles  # noqa: PLC0415 - loads the compiler
+        from fpstream.mapping.directions import with_angles  # noqa: PLC0415 - loads the compiler
 
-        survey, _ = with_angles(settings.site, survey, calibrate=False)
+        survey = with_angles(settings.site, survey)
     write_survey(sys.stdout, survey, ap_ids)
 
 

@@ -71,6 +71,7 @@ class Storage(Strict, frozen=True):
 
 class Map(Strict, frozen=True):
     rebuild_every_s: Seconds = 30.0
+    learn_from_traffic: bool = True
 
 
 class Output(Thinning, frozen=True):

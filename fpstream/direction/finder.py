@@ -1,5 +1,6 @@
 """Runs MUSIC for one array on batches of snapshots."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -7,13 +8,14 @@ import numpy as np
 
 from fpstream.direction import music
 from fpstream.direction.layout import layout_of
+from fpstream.direction.subspace import MAX_PATHS
 from fpstream.model.numeric import Complex, Records
 from fpstream.model.site import Array
 
 
 class Found(NamedTuple):
     directions: Records  # (B,) of Direction
-    wavefronts: Complex  # (B, M) what is left across the elements once the strongest path's phases are removed
+    signals: Complex  # (B, MAX_PATHS, M) as `Scans` describes them; the rows past each one's rank are zero
 
 
 class DirectionFinder:
@@ -30,7 +32,7 @@ class DirectionFinder:
         return int(elements * directions + self.size**2 * (16 + snapshots // 16))
 
     def __call__(self, snapshots: Complex, gains: Complex | None = None) -> Found:
-        """Of B readings (B, M, snapshots). `gains` (B, M) are unit phasors that undo element errors."""
+        """Of B readings (B, M, snapshots). `gains` (B, M) undo element errors."""
         count, size, length = snapshots.shape
         if size != self.size:
             raise ValueError(f"the snapshots have {size} elements and the array has {self.size}")
@@ -42,8 +44,8 @@ class DirectionFinder:
             self._work = self._work._replace(parts=np.empty((2, size, length), np.float32))
         if gains is None:
             gains = np.ones((count, size), complex)
-        found = Found(music.Direction.zeros(count), np.zeros((count, size), complex))
-        music.find_directions(iq, words, gains, self._layout, self._work, found.directions, found.wavefronts)
+        found = Found(music.Direction.zeros(count), np.zeros((count, MAX_PATHS, size), np.complex64))
+        music.find_directions(iq, words, gains, self._layout, self._work, found.directions, found.signals)
         return found
 
 
@@ -52,7 +54,16 @@ def finder_for(array: Array) -> DirectionFinder:
     return DirectionFinder(array)
 
 
-def corrections(phase_errors_deg: tuple[float, ...] | None, size: int) -> Complex:
-    """The gains (M,) that undo measured phase errors. Errors measured on another size of array are passed over."""
-    known = phase_errors_deg if phase_errors_deg and len(phase_errors_deg) == size else np.zeros(size)
-    return np.exp(-1j * np.radians(known))
+def corrections(size: int, phases_deg: Sequence[float] | None, gains_db: Sequence[float] | None) -> Complex:
+    """The gains (M,) that undo the elements' errors. Errors measured on another size of array are passed over."""
+    phases, gains = (
+        np.array(errors) if errors and len(errors) == size else np.zeros(size) for errors in (phases_deg, gains_db)
+    )
+    undone: Complex = 10 ** (-gains / 20) * np.exp(-1j * np.radians(phases))
+    return undone
+
+
+def errors_of(gains: Complex) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The phases and gains that `corrections` would undo so, with neither having a part that all elements share."""
+    phases_deg, gains_db = -np.degrees(np.angle(gains * gains.sum().conj())), -20 * np.log10(np.abs(gains))
+    return tuple(phases_deg.round(2).tolist()), tuple((gains_db - gains_db.mean()).round(2).tolist())

@@ -31,6 +31,7 @@ class Direction(Record, gc=False):
     elevation_deg: float  # NaN for a line array
     elevation_variance: float
     sources: int
+    rank: int  # of its signal
     checksum: int  # equal for identical snapshots, and hardly ever otherwise
 
 
@@ -41,6 +42,8 @@ class Workspace(NamedTuple):
     covariance: Complex  # (M, M)
     smoothed: Complex  # (m, m)
     subspace: Complex  # (MAX_PATHS, m)
+    unsmoothed: Complex  # (MAX_PATHS, M) the eigenvectors of the whole array
+    eigenvalues: Real  # (MAX_PATHS,)
     product: Complex  # (M,)
     projection: Real  # (2, G)
     spectrum: Real  # (G,)
@@ -61,6 +64,8 @@ def workspace_for(layout: ArrayLayout) -> Workspace:
         covariance=np.empty((size, size), complex),
         smoothed=np.empty((subarray, subarray), complex),
         subspace=np.empty((subspace.MAX_PATHS, subarray), complex),
+        unsmoothed=np.empty((subspace.MAX_PATHS, size), complex),
+        eigenvalues=np.empty(subspace.MAX_PATHS),
         product=np.empty(size, complex),
         projection=np.empty((2, points)),
         spectrum=np.empty(points),
@@ -127,6 +132,21 @@ def _phase_variance_rad2(eigenvalue: float, path_share: float, elements: int, sn
 
 
 @jitable
+def _write_signal(vectors: Complex, eigenvalues: Real, snapshots: int, signal: Complex) -> None:
+    """Rows √(λ − σ²) v, in units of the first one's error at an element, whose variance is σ² λ / (N (λ − σ²))."""
+    rank, elements = len(eigenvalues), vectors.shape[1]
+    rest = 1.0
+    for k in range(rank):
+        rest -= eigenvalues[k]
+    noise = max(rest, LEAST_SHARE) / (elements - rank)
+    error = noise * eigenvalues[0] / (snapshots * max(eigenvalues[0] - noise, LEAST_SHARE))
+    for k in range(rank):
+        length = math.sqrt(max(eigenvalues[k] - noise, LEAST_SHARE) / error)
+        for m in range(elements):
+            signal[k, m] = length * vectors[k, m]
+
+
+@jitable
 def _write_line_angle(layout: ArrayLayout, cosines: Real, noise: float, found: Direction) -> None:
     """θ = asin u, with the variance noise / (cos² θ Σ p²)."""
     sine = min(max(cosines[0], -1.0), 1.0)
@@ -162,12 +182,11 @@ def _write_two_angles(layout: ArrayLayout, cosines: Real, noise: float, found: D
 
 @compiled
 def find_directions(
-    iq: Complex, words: Index, gains: Complex, layout: ArrayLayout, work: Workspace, out: Records, wavefronts: Complex
+    iq: Complex, words: Index, gains: Complex, layout: ArrayLayout, work: Workspace, out: Records, signals: Complex
 ) -> None:
     """Fill a Direction in `out` for each of B readings iq (B, M, N), whose bytes are also given as `words` (B, MN).
 
-    `gains` (B, M) correct the elements. `wavefronts` (B, M) gets each leading eigenvector, less its strongest path's
-    own phases.
+    `gains` (B, M) correct the elements. `signals` (B, MAX_PATHS, M) gets each reading's signal, corrected likewise.
     """
     _, elements, snapshots = iq.shape
     paths = work.paths
@@ -179,16 +198,19 @@ def find_directions(
         found.checksum = _checksum(words[b])
         subspace.sample_covariance(work.parts, gains[b], work.covariance)
         subspace.smooth(work.covariance, layout.subarrays, layout.mirror, work.smoothed)
-        found.sources = subspace.signal_subspace(work.smoothed, snapshots, work.subspace, work.product)
+        found.sources = subspace.signal_subspace(
+            work.smoothed, snapshots, work.subspace, work.eigenvalues, work.product
+        )
         subspace.fill_spectrum(layout.steering, work.subspace[: found.sources], work.projection, work.spectrum)
 
-        wavefront = wavefronts[b]
-        eigenvalue = subspace.leading_eigenvector(work.covariance, wavefront, work.product)
+        found.rank = subspace.signal_subspace(
+            work.covariance, snapshots, work.unsmoothed, work.eigenvalues, work.product
+        )
+        _write_signal(work.unsmoothed, work.eigenvalues[: found.rank], snapshots, signals[b])
+        wavefront, eigenvalue = work.unsmoothed[0], work.eigenvalues[0]
         _restart(paths, wavefront)
         count = _start_at_peaks(layout, work.spectrum, found.sources, paths)
         strongest = _strongest_path(layout, paths, count, wavefront)
-        for m in range(elements):
-            wavefront[m] *= (paths.amplitude[strongest] * paths.steering[strongest, m]).conjugate()
 
         cosines = paths.direction[strongest]
         for axis in range(3):

@@ -96,8 +96,8 @@ def leading_eigenvector(matrix: Complex, vector: Complex, product: Complex) -> f
 
 
 @jitable
-def signal_subspace(matrix: Complex, snapshots: int, vectors: Complex, product: Complex) -> int:
-    """Fill `vectors` with the leading eigenvectors, using up the matrix. Returns how many are sources.
+def signal_subspace(matrix: Complex, snapshots: int, vectors: Complex, eigenvalues: Real, product: Complex) -> int:
+    """Fill in the leading eigenvectors and their values, using up the matrix. Returns how many are sources.
 
     The count k is the first minimum of the description length, in a form that needs the leading eigenvalues alone:
 
@@ -113,7 +113,7 @@ def signal_subspace(matrix: Complex, snapshots: int, vectors: Complex, product: 
     sources = 1
     for k in range(1, min(MAX_PATHS, size - 1) + 1):
         vector = vectors[k - 1]
-        eigenvalue = leading_eigenvector(matrix, vector, product)
+        eigenvalue = eigenvalues[k - 1] = leading_eigenvector(matrix, vector, product)
         rest = max(rest - eigenvalue, ROUNDING)
         sum_of_logs += math.log(eigenvalue)
         length = snapshots * (sum_of_logs + (size - k) * math.log(rest / (size - k)))

@@ -23,20 +23,23 @@ from fpstream.radiomap.header import Trust
 
 SINGULAR = 1e-9  # det / trace² below which a Fisher matrix says nothing about one direction
 ODD_MISFITS = 2.5  # times the typical misfit: the device may be somewhere else
-LOST_MISFIT = 3.0  # beyond this too, so little agrees with the map that the device may not be on it
-LOST_DIAGONALS = 0.4  # the standard deviation of such a fix, so that its ellipse covers the site and some way beyond
+LOST_DIAGONALS = (
+    0.4  # the standard deviation of a fix that is lost, so that its ellipse covers the site and some way beyond
+)
 
 
 class Calibration(NamedTuple):
     cov_scale: float
     typical_misfit: float
+    lost_misfit: float
     width_m: float  # of the site
     depth_m: float
 
     @classmethod
     def of(cls, trust: Trust, grid: Grid) -> Self:
         cell_m = float(grid.cell_m)
-        return cls(float(trust.cov_scale), float(trust.typical_misfit), grid.nx * cell_m, grid.ny * cell_m)
+        lost_misfit = float(max(trust.lost_misfit, ODD_MISFITS * trust.typical_misfit))
+        return cls(float(trust.cov_scale), float(trust.typical_misfit), lost_misfit, grid.nx * cell_m, grid.ny * cell_m)
 
 
 @jitable
@@ -58,7 +61,7 @@ def _crlb_m(fisher: Symmetric) -> float:
 def _calibrated_spread(estimate: Estimate, calibration: Calibration) -> Symmetric:
     """The posterior's covariance, scaled as held-out places showed, and wider the worse the scan fits."""
     scale = calibration.cov_scale * max(estimate.misfit / calibration.typical_misfit, 1.0)
-    excess = estimate.misfit - max(LOST_MISFIT, ODD_MISFITS * calibration.typical_misfit)
+    excess = estimate.misfit - calibration.lost_misfit
     lost_m = min(max(excess, 0.0), 1.0) * LOST_DIAGONALS * math.hypot(calibration.width_m, calibration.depth_m)
     return plus(times(scale, estimate.spread), isotropic(lost_m**2))
 

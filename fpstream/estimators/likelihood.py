@@ -14,7 +14,7 @@ from fpstream.kinds.paths import Path
 from fpstream.kinds.rssi import ALIKE_DB, ALIKE_ODDS, OUT_OF_REACH_DB, UNLIKE_DB
 from fpstream.model.compiling import jitable
 from fpstream.model.maths import student_t, student_t_weight, wrap
-from fpstream.model.motion import COURSE_S
+from fpstream.model.motion import drift_m2, way_s
 from fpstream.model.numeric import Real, Records
 from fpstream.model.observations import Observation
 from fpstream.radiomap.cells import Hearing, Layer, Reach
@@ -70,11 +70,10 @@ def spot_then(model: Model, evidence: Evidence, spot: Spot, age_s: float) -> Spo
     if age_s == 0:
         return spot
     _, nx, ny = model.log_prior.shape
-    way_s = age_s / math.sqrt(1 + (age_s / COURSE_S) ** 2)  # no course is held for long
-    x_cells = spot.i + 0.5 + (spot.dx_m - way_s * evidence.velocity.x) / model.cell_m
-    y_cells = spot.j + 0.5 + (spot.dy_m - way_s * evidence.velocity.y) / model.cell_m
+    x_cells = spot.i + 0.5 + (spot.dx_m - way_s(age_s) * evidence.velocity.x) / model.cell_m
+    y_cells = spot.j + 0.5 + (spot.dy_m - way_s(age_s) * evidence.velocity.y) / model.cell_m
     then = spot_at(model, spot.floor_index, min(max(x_cells, 0.0), nx - 1e-6), min(max(y_cells, 0.0), ny - 1e-6), 0.0)
-    blur_m2 = spot.blur_m2 + evidence.velocity_variance * age_s * age_s / (1 + abs(age_s) / (2 * COURSE_S))
+    blur_m2 = spot.blur_m2 + drift_m2(evidence.velocity_variance, age_s)
     return Spot(then.floor_index, then.i, then.j, then.dx_m, then.dy_m, blur_m2)
 
 

@@ -53,7 +53,7 @@ class Surroundings(NamedTuple):
                 rssi_dbm[:, ap] = _outdoors_dbm(source, grid, xy)
         variance = np.array([fit.rssi_spread_db or UNSURVEYED_DB for fit in header.fits]) ** 2
         area_m2 = float(np.exp(radio_map.cells.log_prior).sum()) * grid.cell_m**2
-        if not header.samples:
+        if not header.samples and not header.traffic:
             return cls(xy, rssi_dbm, variance, area_m2, UNSURVEYED_ODDS, UNSURVEYED_LEVEL_DB)
         return cls(xy, rssi_dbm, variance, area_m2, PRIOR_ODDS, 0.0)
 

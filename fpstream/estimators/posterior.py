@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fpstream.estimators.echoes.refinement import refine
+from fpstream.estimators.echoes.scan import EchoModel
 from fpstream.estimators.ellipse import ODD_MISFITS, Calibration, draw_ellipses
 from fpstream.estimators.evidence import Evidence, Model, gather, model_of, room_for
 from fpstream.estimators.examination import examine
 from fpstream.estimators.likelihood import spot_at
 from fpstream.estimators.methods import Matching
 from fpstream.estimators.outside import SURE, Surroundings, is_blunt, weigh_outside
+from fpstream.estimators.peaks import MAX_PEAKS, Peak, gather_peaks
 from fpstream.estimators.protocol import Estimate, Estimates, Hint, Residual
 from fpstream.estimators.quadtree import MAX_LEAVES, Box, Leaf, integrate
 from fpstream.estimators.summary import summarise
@@ -39,7 +42,9 @@ def _box_in_cells(model: Model, hint: Hint) -> Box:
 
 
 @compiled
-def _estimate(search: _Search, start: Index, observations: Records, hints: Records, out: Estimates) -> int:
+def _estimate(
+    search: _Search, start: Index, observations: Records, hints: Records, out: Estimates, peaks: Records
+) -> int:
     """Search within each hint's box first, and everywhere if the scan does not fit there.
 
     Returns how many of the estimates rest on RSSI.
@@ -55,10 +60,11 @@ def _estimate(search: _Search, start: Index, observations: Records, hints: Recor
             leaves = search.leaves[: integrate(model, evidence, box, search.leaves)]
             estimate.found = len(leaves) > 0
             if estimate.found:
-                point = summarise(model, leaves, estimate, out.floor_chance[n])
+                point = summarise(model, leaves, hints[n].luck, estimate, out.floor_chance[n])
                 spot = spot_at(model, estimate.floor_index, point.x, point.y, 0.0)
                 examine(model, evidence, scan, spot, estimate, residuals)
             if box.x_min == -math.inf or (estimate.found and estimate.misfit < search.odd_misfit):
+                gather_peaks(model, leaves, estimate.floor_index, peaks[n])
                 break
         estimate.log_inside = SURE
         blunt += is_blunt(estimate)
@@ -74,6 +80,8 @@ class Posterior:
         self._map, header = radio_map, radio_map.header
         self._is_mapped = np.asarray(radio_map.knows.any(axis=1, keepdims=True))
         self._calibration = Calibration.of(header.trust, header.grid)
+        has_echoes = len(radio_map.echoes.images) and header.trust.echo_weight
+        self._echoes = EchoModel.of(radio_map) if has_echoes else None
         odd_misfit = ODD_MISFITS * header.trust.typical_misfit
         self._search = _Search(model_of(radio_map), odd_misfit, room_for(0), Leaf.zeros(MAX_LEAVES))
         self.use_aps(np.ones(len(header.ap_ids), bool), self._is_mapped)
@@ -94,7 +102,11 @@ class Posterior:
             self._search = self._search._replace(room=room_for(observations))
         floor_chance = np.zeros((len(scans), len(self._map.header.grid.floors)))
         estimates = Estimates(Estimate.zeros(len(scans)), floor_chance, Residual.zeros(observations))
-        blunt = _estimate(self._search, scans.start, scans.observations, hints, estimates)
+        echoes = self._echoes if len(scans.signals) else None
+        peaks = Peak.zeros((len(scans), MAX_PEAKS if echoes else 0))
+        blunt = _estimate(self._search, scans.start, scans.observations, hints, estimates, peaks)
+        if echoes:
+            refine(echoes, scans.start, scans.observations, scans.signals, hints, peaks, estimates)
         draw_ellipses(estimates.rows, self._calibration)
         if blunt and self._surroundings:
             weigh_outside(self._surroundings, scans.start, scans.observations, hints, estimates)

@@ -31,6 +31,7 @@ class Hint(Record, gc=False):
     vy: float = 0.0
     velocity_variance: float = 1.0  # along one axis
     new_within_s: float = math.inf  # older observations have been in an earlier scan
+    luck: float = math.nan  # from 0 to 1, to have the estimate drawn from the posterior
 
 
 _NO_HINT = Hint.array([Hint()])

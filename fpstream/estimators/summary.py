@@ -10,6 +10,7 @@ from fpstream.model.maths import TINY
 from fpstream.model.matrix import Symmetric, Vector, dot, isotropic, outer, plus, store, times
 from fpstream.model.numeric import Real, Records
 
+DRAWN_WIDTH = 0.8  # of a leaf, which may be less deep than wide, so that a draw stays on the grid
 CORE = 0.5  # standard distances from the mean, within which a Gaussian has 22% of its mass
 HOLLOW = 0.03  # a posterior with less than this in its core has separate peaks
 MEDIAN_STEPS = 12  # from the heaviest leaf, which is close already
@@ -101,7 +102,22 @@ def likeliest(chances: Real) -> int:
 
 
 @jitable
-def summarise(model: Model, leaves: Records, estimate: Estimate, floor_chance: Real) -> Vector:
+def _draw(leaves: Records, luck: float, estimate: Estimate) -> Vector:
+    """A point of the leaf at which the masses add up to `luck`. What is left of that says where in the leaf."""
+    n = 0
+    while n < len(leaves) - 1 and luck >= leaves[n].mass:
+        luck -= leaves[n].mass
+        n += 1
+    leaf: Leaf = leaves[n]
+    within = min(luck / leaf.mass, 1.0)
+    estimate.floor_index = leaf.floor_index
+    return Vector(
+        leaf.x + DRAWN_WIDTH * (within - 0.5) * leaf.width, leaf.y + DRAWN_WIDTH * (within * 97 % 1 - 0.5) * leaf.width
+    )
+
+
+@jitable
+def summarise(model: Model, leaves: Records, luck: float, estimate: Estimate, floor_chance: Real) -> Vector:
     """Write the position, floor and spread. Returns the position in cells."""
     for floor_index in range(len(floor_chance)):
         floor_chance[floor_index] = 0.0
@@ -113,7 +129,9 @@ def summarise(model: Model, leaves: Records, estimate: Estimate, floor_chance: R
     point = _geometric_median(leaves, radius2)
     if model.log_prior[estimate.floor_index, int(point.x), int(point.y)] == -math.inf:  # as across an L's inner corner
         point = _nearest_leaf(leaves, estimate.floor_index, point)
+    store(estimate.spread, times(model.cell_m**2, _spread(leaves, point)))
+    if not math.isnan(luck):
+        point = _draw(leaves, luck, estimate)
     estimate.x_m = model.x_m + point.x * model.cell_m
     estimate.y_m = model.y_m + point.y * model.cell_m
-    store(estimate.spread, times(model.cell_m**2, _spread(leaves, point)))
     return point

@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from fpstream.model.geometry import Pose
 from fpstream.model.numeric import Index, Real, Records
@@ -13,10 +14,27 @@ from fpstream.model.places import Places
 from fpstream.model.site import AccessPoint
 
 
+class Mount(Struct, frozen=True):
+    """An AP's pose, as the config would say it."""
+
+    position: tuple[float, float, float]
+    heading_deg: float | None = None
+    tilt_deg: float = 0.0
+    roll_deg: float = 0.0
+
+
+class Reflector(Struct, frozen=True):
+    """The stretch of an upright surface that an AP's echoes were seen to come from."""
+
+    start: tuple[float, float]
+    end: tuple[float, float]
+
+
 class ApFit(Struct, frozen=True):
-    """What the survey says about one AP."""
+    """What the survey and the traffic say about one AP."""
 
     places: int = 0
+    traffic: int = 0  # readings
     rssi_1m_dbm: float | None = None
     exponent: float | None = None
     heading_error_deg: float | None = None
@@ -25,6 +43,26 @@ class ApFit(Struct, frozen=True):
     direct_share: float | None = None
     rssi_spread_db: float | None = None  # of a reading about the map
     element_phases_deg: tuple[float, ...] | None = None
+    element_gains_db: tuple[float, ...] | None = None
+    threshold_dbm: float | None = None  # under which it reports nothing
+    mount: Mount | None = None
+    off_m: float | None = None  # how far that is from its configured position, seen from above
+    reflectors: tuple[Reflector, ...] = ()
+    has_changed: bool = False  # since some or all of its survey, which is passed over
+
+    @property
+    def is_learned(self) -> bool:
+        return bool(self.places or self.traffic)
+
+    def applied_to(self, ap: AccessPoint) -> AccessPoint:
+        """The AP as it was found to be."""
+        return (
+            replace(ap, **asdict(self.mount))
+            if self.mount and self.mount.heading_deg is not None
+            else replace(ap, position=self.mount.position)
+            if self.mount
+            else ap
+        )
 
 
 class Measured(NamedTuple):
@@ -41,6 +79,8 @@ class ApSurvey(NamedTuple):
     pose: Pose
     heard: Index  # the place of each of its readings
     measured: Mapping[str, Measured]  # by kind
+    learned: Mapping[str, Any] = {}  # by kind: what calibration has found, in that kind's own terms
+    has_traffic: bool = False  # and whether more than the survey went into that
 
 
 class Residuals(NamedTuple):
@@ -115,6 +155,7 @@ class Trial(NamedTuple):
         return 0.5 if self.is_accused else 1.0
 
 
+RELEARNING = "It is left out until it is put right, or has been learned again"
 MIN_SPOTS = 10  # fewer say more about the map's error at those spots than about the AP
 
 
@@ -159,5 +200,9 @@ class Kind(ABC):
     def judge(self, trial: Trial) -> Verdict | None:  # noqa: B027 - a kind need not have a health check
         """What is wrong with the AP, by the live traffic. All its sightings have a residual of this kind."""
 
+    def is_relearned(self, before: ApFit, after: ApFit) -> bool:
+        """Whether a new map takes an AP otherwise than the last did, so that what `judge` found no longer holds."""
+        return (before.is_learned, before.has_changed) != (after.is_learned, after.has_changed)
+
     def judge_survey(self, fit: ApFit) -> Verdict | None:  # noqa: B027
-        """Where the survey contradicts the config."""
+        """Where what the map has learned contradicts the config."""

@@ -10,7 +10,10 @@ from fpstream.kinds import AOA, KINDS, LEADING_KINDS, RSSI, Kind
 from fpstream.kinds.kind import ApFit, Patch
 from fpstream.kinds.paths import Path
 from fpstream.mapping.coverage import votes
+from fpstream.mapping.echoes.angles import add_echo_angles
+from fpstream.mapping.echoes.shares import echoes_of
 from fpstream.mapping.grid_choice import choose_grid
+from fpstream.mapping.knowledge import NOTHING, Knowledge, as_mounted
 from fpstream.mapping.prior import Ground, ground_of
 from fpstream.mapping.slr import Sheet
 from fpstream.mapping.slr_tuning import FoldedSheet, SlrTuning, tune
@@ -22,6 +25,7 @@ from fpstream.model.observations import Survey
 from fpstream.model.places import Places
 from fpstream.model.site import Site
 from fpstream.radiomap.cells import Cells, Hearing, Layer, Reach
+from fpstream.radiomap.echoes import Echoes
 from fpstream.radiomap.grid import Grid, Window
 from fpstream.radiomap.header import Header
 from fpstream.radiomap.map import RadioMap
@@ -51,12 +55,14 @@ def can_map(site: Site, survey: Survey) -> bool:
     return len(survey.scans.observations) > 0 or any(ap.position for ap in site.aps)
 
 
-def assemble(site: Site, survey: Survey, tunings: Tunings | None = None) -> tuple[RadioMap, Tunings]:
+def assemble(
+    site: Site, survey: Survey, tunings: Tunings | None = None, knowledge: Knowledge = NOTHING
+) -> tuple[RadioMap, Tunings]:
     """The map, with default trust. SLR's parameters are chosen by cross-validation unless given."""
     if not can_map(site, survey):
         raise MapError("there is nothing to build a map from. Add survey samples, or give the APs positions")
-    places = Places.of(survey.xy, survey.floor)
-    fitted = fit_site(site, survey, places)
+    site, places = as_mounted(site, knowledge), Places.of(survey.xy, survey.floor)
+    fitted = fit_site(site, survey, places, knowledge)
     grid, ground, regions = _lay_out(site, places, fitted.aps)
     tunings = dict(tunings or {})
     builder = _Builder(site, grid, places, ground)
@@ -68,7 +74,20 @@ def assemble(site: Site, survey: Survey, tunings: Tunings | None = None) -> tupl
         for completed in _complete(layers, [folded.sheet for folded in sheets], tunings[lead], grid, ground):
             builder.add(completed)
     header = Header(grid, tuple(site.ap_ids), tuple(builder.fits), places.spacing_m, fitted.weakest_dbm, len(survey))
-    return RadioMap(header, builder.cells()), tunings
+    plain = RadioMap(header, builder.cells(), Echoes.none(len(site.aps)))
+    echo_fits = {ap: known.echoes for ap, known in knowledge.items() if known.echoes}
+    full = RadioMap(header, plain.cells, echoes_of(plain, echo_fits))
+    for ap, fit in echo_fits.items():
+        a = full.echoes.antennas[ap]
+        if a["images"]:
+            w = full.window(a["floor_index"], ap)
+            add_echo_angles(
+                full,
+                ap,
+                fit,
+                full.echoes.shares[a["first_share"] :][: w.size * (a["images"] + 1)].reshape(*w.shape, -1)[..., :-1],
+            )
+    return full, tunings
 
 
 def _lay_out(site: Site, places: Places, aps: list[FittedAp]) -> tuple[Grid, Ground, list[_Region]]:

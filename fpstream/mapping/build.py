@@ -5,18 +5,22 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from fpstream.mapping.assemble import assemble
+from fpstream.mapping.directions import configured_gains, corrected, with_angles
+from fpstream.mapping.fits import described
 from fpstream.mapping.lag import lag_m
+from fpstream.mapping.learning import learn
 from fpstream.mapping.next_places import next_places
-from fpstream.mapping.phase_calibration import with_angles
 from fpstream.mapping.sessions import contradicting_sessions, suspect_sessions, worse_by
+from fpstream.mapping.traffic.trust import trust_of
 from fpstream.mapping.validation import HeldOut, validate
 from fpstream.model.errors import MapError
-from fpstream.model.observations import Survey
+from fpstream.model.observations import Survey, Traffic
 from fpstream.model.places import strays
 from fpstream.model.site import Site
 from fpstream.radiomap.header import Quality
 from fpstream.radiomap.map import RadioMap
+
+MAX_TRAFFIC, TRAFFIC_AN_AP = 3000, 60  # scans; more only cost time
 
 
 class _Candidate(NamedTuple):
@@ -26,17 +30,17 @@ class _Candidate(NamedTuple):
     suspects: tuple[str, ...]
 
 
-def build_map(site: Site, survey: Survey, previous: RadioMap | None = None) -> RadioMap:
+def build_map(site: Site, survey: Survey, previous: RadioMap | None = None, traffic: Traffic | None = None) -> RadioMap:
     """Calibrate, complete and validate.
 
     `previous` is a map of the same site from part of this survey. If the new one is clearly worse at the same held-out
     places, the sessions that look wrong are left out; if that does not mend it, MapError says why.
     """
     credible = _credible_part(site, survey)
-    usable, phases = with_angles(site, credible)
-    built = _build(site, usable)
-    if previous:
-        built = _no_worse_than(previous.for_aps(site.ap_ids), site, built)
+    traffic = traffic and _usable(site, traffic)
+    built = _build(site, with_angles(site, credible, configured_gains(site)), traffic)
+    if previous and _changed(previous) == _changed(built.radio_map):  # else their held-out scans differ
+        built = _no_worse_than(previous.for_aps(site.ap_ids), site, built, traffic)
     radio_map, held, header = built.radio_map, built.held, built.radio_map.header
     radio_map.validate()
 
@@ -54,10 +58,13 @@ def build_map(site: Site, survey: Survey, previous: RadioMap | None = None) -> R
     kept = credible.take(np.flatnonzero(np.isin(credible.sessions, built.survey.sessions)))  # with its snapshots
     return radio_map.with_header(
         trust=replace(header.trust, lag_m=lag_m(kept)),
-        fits=tuple(replace(fit, element_phases_deg=phases.get(ap)) for ap, fit in enumerate(header.fits)),
         quality=quality,
         held_out_m=held_out_m,
     )
+
+
+def _changed(radio_map: RadioMap) -> set[str]:
+    return {ap for ap, fit in zip(radio_map.header.ap_ids, radio_map.header.fits, strict=True) if fit.has_changed}
 
 
 def _credible_part(site: Site, survey: Survey) -> Survey:
@@ -68,13 +75,30 @@ def _credible_part(site: Site, survey: Survey) -> Survey:
     return survey.take(np.flatnonzero(is_credible))
 
 
-def _build(site: Site, survey: Survey) -> _Candidate:
-    radio_map, tunings = assemble(site, survey)
-    trust, held = validate(site, survey, tunings)
-    return _Candidate(radio_map.with_header(trust=trust), survey, held, suspect_sessions(survey, held))
+def _usable(site: Site, traffic: Traffic) -> Traffic | None:
+    """At most MAX_TRAFFIC scans, with the angles that the config's gains give."""
+    scans = traffic.scans
+    rows = np.unique(scans.owner[~np.isnan(scans.value)])
+    some = traffic.take(
+        np.sort(np.random.default_rng(0).permutation(rows)[: max(MAX_TRAFFIC, TRAFFIC_AN_AP * len(site.aps))])
+    )
+    gains = {n: np.ones(ap.array.size, complex) for n, ap in enumerate(site.aps) if ap.array} | configured_gains(site)
+    return some._replace(scans=corrected(site, some.scans, gains)) if len(rows) else None
 
 
-def _no_worse_than(previous: RadioMap, site: Site, built: _Candidate) -> _Candidate:
+def _build(site: Site, survey: Survey, traffic: Traffic | None) -> _Candidate:
+    learned = learn(site, survey, traffic)
+    knowledge = learned.taught.knowledge
+    radio_map, tunings = learned.taught.map_of(learned.site, learned.survey, None)
+    trust, held = validate(learned.site, learned.survey, tunings, knowledge)
+    if traffic and not held:
+        trust = trust_of(site, radio_map, knowledge, traffic)
+    fits = described(site, learned, radio_map.header.fits)
+    radio_map = radio_map.with_header(trust=trust, fits=fits, traffic=len(traffic.scans) if traffic else 0)
+    return _Candidate(radio_map, survey, held, suspect_sessions(survey, held))
+
+
+def _no_worse_than(previous: RadioMap, site: Site, built: _Candidate, traffic: Traffic | None) -> _Candidate:
     if not (factor := worse_by(previous.header, built.survey, built.held)):
         return built
     cause = f"the rebuilt map is {factor:.1f} times worse at the same held-out places"
@@ -82,7 +106,7 @@ def _no_worse_than(previous: RadioMap, site: Site, built: _Candidate) -> _Candid
         raise MapError(cause)
     rest = built.survey.take(np.flatnonzero(~np.isin(built.survey.sessions, suspects)))
     if len(rest) > previous.header.samples:
-        mended = _build(site, rest)
+        mended = _build(site, rest, traffic)
         if not worse_by(previous.header, rest, mended.held):
             return mended._replace(suspects=suspects)
     raise MapError(f"{cause}. Check the coordinates of session {', '.join(map(repr, suspects))}, or remove it")

@@ -7,7 +7,8 @@ import numpy as np
 import scipy
 
 from fpstream.kinds.kind import Patch
-from fpstream.kinds.rssi.path_loss import PathLoss
+from fpstream.kinds.rssi.path_loss import LearnedLevel, PathLoss
+from fpstream.kinds.rssi.trend import RssiTrend
 from fpstream.model.numeric import Index, Real, Records
 from fpstream.model.places import Places, repeat_weight
 from fpstream.model.site import Site
@@ -55,10 +56,12 @@ class Coverage:
     heard_share: Real  # of their samples
     edge: Edge | None  # none if it heard no place
     range_m: float  # how far it is taken to reach; 0 with no position
+    learned: LearnedLevel | None
 
     @classmethod
-    def fit(cls, places: Places, path_loss: PathLoss, heard: Index, range_m: float, weakest_dbm: float) -> Self:
+    def fit(cls, places: Places, trend: RssiTrend, heard: Index, range_m: float, weakest_dbm: float) -> Self:
         """`heard` holds the place of each of its readings."""
+        path_loss = trend.path_loss
         share = np.bincount(heard, minlength=len(places)) / places.samples
         heard, edge = np.flatnonzero(share), None
         if len(heard):
@@ -66,7 +69,7 @@ class Coverage:
             near = distance_m < EDGE_RADII * distance_m[heard].max() + EDGE_SPACINGS * places.spacing_m
             expected_dbm = path_loss.rssi_dbm(places.xy[near], places.floor[near])
             edge = _fit_edge(expected_dbm, share[near], repeat_weight(places.samples[near]), weakest_dbm)
-        return cls(places, path_loss, heard, share[heard], edge, range_m)
+        return cls(places, path_loss, heard, share[heard], edge, range_m, trend.learned)
 
     def window(self, grid: Grid, *, trusts_edge: bool) -> Window:
         """Around where it was heard, and where its trend says that it will be."""
@@ -88,8 +91,8 @@ class Coverage:
 
     def hearing(self, grid: Grid, window: Window, patch: Patch, rssi_dbm: Real, all_votes: Real) -> Records:
         """(ni, nj) of Hearing. `all_votes` is `votes` over the window, as if every sample had been heard."""
-        unsurveyed = OWN_FLOOR_CHANCE if patch.is_own_floor else NEXT_FLOOR_CHANCE
-        chance = np.full(window.shape, unsurveyed)
+        guess = OWN_FLOOR_CHANCE if patch.is_own_floor else NEXT_FLOOR_CHANCE
+        chance = unsurveyed = self.learned.chance(rssi_dbm) if self.learned else np.full(window.shape, guess)
         if self.edge:
             here = self.places.floor[self.heard] == patch.floor
             heard = votes(grid, window, self.places, self.heard[here], self.heard_share[here]) if here.any() else 0.0

@@ -8,6 +8,7 @@ from fpstream.kinds import KINDS, RSSI, Kind
 from fpstream.kinds.kind import ApSurvey, Measured, Trend, Trends
 from fpstream.kinds.rssi.trend import RssiTrend, weakest_level_dbm
 from fpstream.mapping.coverage import Coverage, assumed_ranges_m
+from fpstream.mapping.knowledge import Knowledge, Known
 from fpstream.model.geometry import Pose
 from fpstream.model.observations import Survey
 from fpstream.model.places import Places
@@ -25,8 +26,8 @@ class FittedSite(NamedTuple):
     weakest_dbm: float
 
 
-def fit_site(site: Site, survey: Survey, places: Places) -> FittedSite:
-    surveys = _by_ap(site, survey, places)
+def fit_site(site: Site, survey: Survey, places: Places, knowledge: Knowledge) -> FittedSite:
+    surveys = _by_ap(site, survey, places, knowledge)
     trends: dict[str, Trends] = {}
     for kind in KINDS:
         trends[kind.name] = kind.fit(surveys, places, trends)
@@ -34,12 +35,12 @@ def fit_site(site: Site, survey: Survey, places: Places) -> FittedSite:
     fitted = []
     for ap, rssi in enumerate(trends[RSSI.name]):
         if isinstance(rssi, RssiTrend):
-            coverage = Coverage.fit(places, rssi.path_loss, surveys[ap].heard, ranges_m[ap], weakest_dbm)
+            coverage = Coverage.fit(places, rssi, surveys[ap].heard, ranges_m[ap], weakest_dbm)
             fitted.append(FittedAp(ap, coverage, {kind: its for kind in KINDS if (its := trends[kind.name][ap])}))
     return FittedSite(fitted, weakest_dbm)
 
 
-def _by_ap(site: Site, survey: Survey, places: Places) -> list[ApSurvey]:
+def _by_ap(site: Site, survey: Survey, places: Places, knowledge: Knowledge) -> list[ApSurvey]:
     scans = survey.scans
     place, opens_reading = places.of_sample[scans.owner], scans.opens_reading
     order = np.argsort(scans.ap, kind="stable")
@@ -50,5 +51,8 @@ def _by_ap(site: Site, survey: Survey, places: Places) -> list[ApSurvey]:
         its = order[edges[n] : edges[n + 1]]
         by_kind = {name: its[chosen[its]] for name, chosen in is_of.items()}
         measured = {name: Measured(place[chosen], scans.value[chosen]) for name, chosen in by_kind.items()}
-        surveys.append(ApSurvey(ap, Pose.of(ap, site.device_height_m), place[its[opens_reading[its]]], measured))
+        known, heard = knowledge.get(n, Known()), place[its[opens_reading[its]]]
+        surveys.append(
+            ApSurvey(ap, Pose.of(ap, site.device_height_m), heard, measured, known.by_kind, known.traffic > 0)
+        )
     return surveys

@@ -1,6 +1,6 @@
 """Holds out whole places, to learn how far to trust a map and how good it is."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from fpstream.estimators.posterior import Posterior
 from fpstream.estimators.protocol import no_hints
 from fpstream.kinds import LEADING_KINDS, RSSI, Kind
 from fpstream.mapping.assemble import Tunings, assemble, can_map
+from fpstream.mapping.knowledge import Knowledge, without_fold
 from fpstream.model.maths import TINY, group_means, repeat_squares
 from fpstream.model.matrix import is_inside_95, symmetric_of, trace
 from fpstream.model.numeric import Index, Real, Records
@@ -28,6 +29,7 @@ STRETCHES = 16  # a place's samples are drawn from this many parts of its record
 
 MAX_TUNING_READINGS = 12_000  # bounds the time that one trial of the weights takes
 HEARING_STEPS = {"silence_weight": (0.05, 0.15, 0.3, 0.6, 1.0), "heard_weight": (0.1, 0.3, 0.6, 1.0)}
+ECHO_STEPS = 0.15, 0.3, 0.6
 WILD_QUANTILE, WILD_FACTOR = 0.9, 3.0  # errors count up to this multiple of that quantile: one miss must not decide
 STEP_DOUBTS, STEP_SHARE = 0.5, 0.002  # a step must gain this many standard errors, and this share of the error
 
@@ -35,6 +37,7 @@ STEP_DOUBTS, STEP_SHARE = 0.5, 0.002  # a step must gain this many standard erro
 # that holds this share of held-out errors holds 95% of real ones.
 HELD_OUT_COVERAGE = 0.935
 COV_SCALES = np.geomspace(0.3, 12, 50).tolist()  # 8% apart
+ECHO_COV_SCALE = 1.3  # the usual one, for fixes that signals refine
 SCALE_PRIOR_PLACES = 8  # what the default scale counts as: a few places say little about the tail
 LEAST_MISFIT = 0.5  # a survey that fits too well must not make ordinary fixes look odd
 STEADY_LIMITS = 0.2, 0.95  # some of an error always repeats, and some never does
@@ -51,6 +54,12 @@ class HeldOut:
 
     def by_place(self, values: Real) -> Real:
         return _by_place(self.place, values)
+
+
+class _Located(NamedTuple):
+    held: HeldOut
+    estimates: Records
+    error: Real  # (N, 2)
 
 
 class _Fold(NamedTuple):
@@ -78,40 +87,56 @@ class _Weight(NamedTuple):
         return replace(trust, **{self.field: value})
 
 
-def validate(site: Site, survey: Survey, tunings: Tunings) -> tuple[Trust, HeldOut | None]:
+def validate(site: Site, survey: Survey, tunings: Tunings, knowledge: Knowledge) -> tuple[Trust, HeldOut | None]:
     """The weights with the least held-out error, and the scale at which 95% of those errors are in their ellipse."""
     places = Places.of(survey.xy, survey.floor)
-    folds = list(_folds(site, survey, places, tunings)) if len(places) >= MIN_PLACES else []
+    folds = list(_folds(site, survey, places, tunings, knowledge)) if len(places) >= MIN_PLACES else []
     if not folds:
         return Trust(), None
     trust = _tune_weights(survey, places, folds)
+    plain = _held_out(survey, places, folds, replace(trust, echo_weight=0.0))
+    if len(plain.held.rows) < MIN_PLACES:
+        return Trust(), None
+    trust = replace(trust, typical_misfit=max(float(np.median(plain.estimates["misfit"])), LEAST_MISFIT))
+    trust, final = replace(trust, cov_scale=_cov_scale(plain, trust, folds[0].radio_map, trust.cov_scale)), plain
+    if trust.echo_weight and len(folds[0].radio_map.echoes.images):
+        final = _held_out(survey, places, folds, trust)
+        trust = replace(
+            trust, echo_scale=_cov_scale(final, trust, folds[0].radio_map, ECHO_COV_SCALE) / trust.cov_scale
+        )
+    scaled_error = final.error / np.sqrt(trace(symmetric_of(final.estimates["cov"])))[:, None]
+    return replace(trust, steady_share=_steady_share(final.held.place, scaled_error)), final.held
+
+
+def _held_out(survey: Survey, places: Places, folds: list[_Fold], trust: Trust) -> _Located:
     rows, estimates = _locate(folds, trust)
     rows, estimates = rows[estimates["found"]], estimates.compress(estimates["found"])
-    if len(rows) < MIN_PLACES:
-        return Trust(), None
     error = _errors(estimates, survey.xy[rows])
-    held = HeldOut(rows, places.of_sample[rows], np.linalg.norm(error, axis=1))
+    return _Located(HeldOut(rows, places.of_sample[rows], np.linalg.norm(error, axis=1)), estimates, error)
 
-    trust = replace(trust, typical_misfit=max(float(np.median(estimates["misfit"])), LEAST_MISFIT))
+
+def _cov_scale(located: _Located, trust: Trust, radio_map: RadioMap, usual: float) -> float:
+    """The least that gives the coverage, drawn towards the usual one. Leaves the estimates with their ellipses."""
+    held, estimates, error = located
     for scale in COV_SCALES:
-        draw_ellipses(estimates, Calibration.of(replace(trust, cov_scale=scale), folds[0].radio_map.header.grid))
+        draw_ellipses(estimates, Calibration.of(replace(trust, cov_scale=scale), radio_map.header.grid))
         if held.by_place(1.0 * is_inside_95(error, symmetric_of(estimates["cov"]))).mean() >= HELD_OUT_COVERAGE:
             break
     count = len(np.unique(held.place))
     sure = count / (count + SCALE_PRIOR_PLACES)
-    scaled_error = error / np.sqrt(trace(symmetric_of(estimates["cov"])))[:, None]
-    cov_scale = scale**sure * trust.cov_scale ** (1 - sure)
-    return replace(trust, cov_scale=cov_scale, steady_share=_steady_share(held.place, scaled_error)), held
+    return float(scale**sure * usual ** (1 - sure))
 
 
-def _folds(site: Site, survey: Survey, places: Places, tunings: Tunings) -> Iterator[_Fold]:
+def _folds(site: Site, survey: Survey, places: Places, tunings: Tunings, knowledge: Knowledge) -> Iterator[_Fold]:
     count = int(np.clip(np.ceil(ENOUGH_PLACES * FOLDS / len(places)), 1, FOLDS))
     fold, priority = places.fold[places.of_sample], _priority(places)
     for number in range(count):
         held, rest = np.flatnonzero(fold == number), survey.take(np.flatnonzero(fold != number))
         if len(held) and len(rest) and can_map(site, rest):
             rows = held[np.argsort(priority[held])[: MAX_SAMPLES // count]]
-            yield _Fold(assemble(site, rest, tunings)[0], rows, survey.scans.take(rows))
+            yield _Fold(
+                assemble(site, rest, tunings, without_fold(knowledge, number))[0], rows, survey.scans.take(rows)
+            )
 
 
 def _priority(places: Places) -> Real:
@@ -163,23 +188,39 @@ def _tune_weights(survey: Survey, places: Places, folds: list[_Fold]) -> Trust:
         rows, estimates = _locate(folds, trust)
         return _by_place(places.of_sample[rows], np.linalg.norm(_errors(estimates, survey.xy[rows]), axis=1))
 
-    best = Trust()
+    best = _descend(Trust(echo_weight=0.0), _weights(folds[0].radio_map), errors_m)
+    if not len(folds[0].radio_map.echoes.images):
+        return best
+    with_echoes = replace(best, echo_weight=Trust().echo_weight)
+    tuned = _descend(with_echoes, [_Weight(ECHO_STEPS, "echo_weight")], errors_m)
+    tuned_m = errors_m(tuned)
+    return best if _is_better(errors_m(best), tuned_m, _wild_m(tuned_m)) else tuned
+
+
+def _descend(best: Trust, weights: list[_Weight], errors_m: Callable[[Trust], Real]) -> Trust:
     best_m = errors_m(best)
-    wild_m = WILD_FACTOR * np.quantile(best_m, WILD_QUANTILE)
-    for weight in _weights(folds[0].radio_map):
+    wild_m = _wild_m(best_m)
+    for weight in weights:
         default = weight.of(best)
         larger, smaller = [s for s in weight.steps if s > default], [s for s in weight.steps[::-1] if s < default]
         for values in (larger, smaller):
             for value in values:
                 candidate = weight.set_to(value, best)
-                candidate_m = errors_m(candidate)
-                gain_m = np.minimum(best_m, wild_m) - np.minimum(candidate_m, wild_m)
-                if gain_m.mean() <= max(STEP_DOUBTS * gain_m.std() / np.sqrt(len(gain_m)), STEP_SHARE * best_m.mean()):
+                if not _is_better(candidate_m := errors_m(candidate), best_m, wild_m):
                     break
                 best, best_m = candidate, candidate_m
             if weight.of(best) != default:
                 break
     return best
+
+
+def _wild_m(errors_m: Real) -> float:
+    return WILD_FACTOR * float(np.quantile(errors_m, WILD_QUANTILE))
+
+
+def _is_better(candidate_m: Real, best_m: Real, wild_m: float) -> bool:
+    gain_m = np.minimum(best_m, wild_m) - np.minimum(candidate_m, wild_m)
+    return bool(gain_m.mean() > max(STEP_DOUBTS * gain_m.std() / np.sqrt(len(gain_m)), STEP_SHARE * best_m.mean()))
 
 
 def _steady_share(place: Index, scaled_error: Real) -> float:

@@ -62,7 +62,7 @@ def response(position: Any, towards_device: Any) -> Any:
     return np.cos(phase) + 1j * np.sin(phase)
 
 
-def steering_vectors(elements: Real, towards_device: Real) -> Complex:
+def steering_vectors(elements: Real, towards_device: Real, dtype: type = complex) -> Complex:
     """The responses (..., M) of elements (M, 3) to directions (..., 3)."""
     responses: Complex = response(elements.T, np.moveaxis(towards_device, -1, 0)[..., None])
-    return responses.astype(complex)
+    return responses.astype(dtype)

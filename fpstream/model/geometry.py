@@ -41,13 +41,30 @@ class Pose(NamedTuple):
     def turned(self, by_deg: float) -> "Pose":
         return self._replace(heading_deg=self.heading_deg + by_deg)
 
+    def changed(self, by: Real) -> "Pose":
+        """By six numbers, in the order of the fields."""
+        x, y, height_m, heading_deg, tilt_deg, roll_deg = (self.numbers + by).tolist()
+        return Pose(x, y, height_m, heading_deg, tilt_deg, roll_deg, self.axis)
+
+    @property
+    def numbers(self) -> Real:
+        return np.array([self.x, self.y, self.height_m, self.heading_deg, self.tilt_deg, self.roll_deg])
+
+    @property
+    def axes(self) -> Real:
+        """(3, 3) whose columns are the AP's axes in the site frame."""
+        return _rotation(self.heading_deg, self.tilt_deg, self.roll_deg)
+
+    def offsets(self, xy: Real) -> Real:
+        """(..., 3) from the AP to devices at xy (..., 2), in the site frame."""
+        return np.stack([xy[..., 0] - self.x, xy[..., 1] - self.y, np.full(xy.shape[:-1], -self.height_m)], axis=-1)
+
     def angles(self, xy: Real) -> Angles:
         """Of devices at xy (..., 2), as docs/protocol.md defines them."""
-        down = np.full(xy.shape[:-1], -self.height_m)
-        offsets = np.stack([xy[..., 0] - self.x, xy[..., 1] - self.y, down], axis=-1)
-        local = offsets @ _rotation(self.heading_deg, self.tilt_deg, self.roll_deg)
-        distance_m = np.sqrt(np.einsum("...k,...k->...", local, local))
-        local /= np.maximum(distance_m, _NO_DISTANCE_M)[..., None]
+        return self.angles_of(unit(self.offsets(xy) @ self.axes))
+
+    def angles_of(self, local: Real) -> Angles:
+        """Of directions (..., 3) in the AP's frame."""
         elevation = np.arcsin(np.clip(local[..., 2], -1, 1))
         if self.axis is None:
             aoa = np.arctan2(local[..., 1], local[..., 0])
@@ -56,8 +73,23 @@ class Pose(NamedTuple):
         return Angles(np.degrees(aoa), np.degrees(elevation))
 
 
+def unit(vectors: Real) -> Real:
+    """(..., 3) of length 1."""
+    length = np.sqrt(np.einsum("...k,...k->...", vectors, vectors))
+    directions: Real = vectors / np.maximum(length, _NO_DISTANCE_M)[..., None]
+    return directions
+
+
+def direction_of(azimuth_deg: Real, elevation_deg: Real) -> Real:
+    """(..., 3) unit vectors."""
+    azimuth, elevation = np.radians(azimuth_deg), np.radians(elevation_deg)
+    return np.stack(
+        [np.cos(elevation) * np.cos(azimuth), np.cos(elevation) * np.sin(azimuth), np.sin(elevation)], axis=-1
+    )
+
+
 def _rotation(heading_deg: float, tilt_deg: float, roll_deg: float) -> Real:
-    """Rz(heading) Ry(tilt) Rx(roll), whose columns are the AP's axes in the site frame."""
+    """Rz(heading) Ry(tilt) Rx(roll)"""
     turns = np.radians([heading_deg, tilt_deg, roll_deg])
     ch, ct, cr = np.cos(turns).tolist()
     sh, st, sr = np.sin(turns).tolist()

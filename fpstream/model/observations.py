@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from msgspec import Struct
 
 from fpstream.model.numeric import Complex, Index, Mask, Real, Record, Records
 
+_NO_SIGNALS = np.empty(0, np.complex64)
 MOSTLY_NEW = 0.6  # a scan of more novelty than this is taken as if all its readings were new
 
 
@@ -22,6 +23,7 @@ class Observation(Record, gc=False):
     value: float  # in the kind's unit
     variance: float = 0.0  # this value's own, on top of the map's
     age_s: float = 0.0  # how long before its scan's moment it was measured
+    signal_size: int = 0  # how many of its scans' `signals` go with it
 
     @classmethod
     def unknown(cls, ap: int) -> Self:
@@ -38,6 +40,7 @@ class Reading(Struct, gc=False):
     earlier_s: float = 0.0  # than its batch's `t`
     # The pipeline fills in the rest.
     checksum: float | None = None  # of its snapshots
+    signal: bytes = b""  # from them too
     time_s: float = 0.0  # when it was measured, on the daemon's clock
     gap_s: float = 0.0  # since the same AP's last reading of the device; 0 if there was none
 
@@ -58,16 +61,20 @@ class Scans(Struct, frozen=True, gc=False):
     """N scans, each holding what all APs measured of one transmission. An AP with no observation did not hear it.
 
     Scan n owns observations[start[n]:start[n + 1]]. Within it, an AP's observations stand together, one of a kind.
+
+    An angle from snapshots comes with their signal: a few rows V (rank, elements), where Vᵀ V* is the covariance
+    without its noise. They are scaled so that their own error has a variance of 1 at each element.
     """
 
     start: Index  # (N + 1,)
     observations: Records  # (K,) of Observation
+    signals: Complex = _NO_SIGNALS  # single precision, flat, in the order of the observations
 
     def __len__(self) -> int:
         return len(self.start) - 1
 
     @classmethod
-    def of(cls, scans: Iterable[Sequence[Observation]]) -> Self:
+    def of(cls, scans: Iterable[Sequence[Observation]], signals: Complex = _NO_SIGNALS) -> Self:
         """Each scan is packed as it comes, so that a large survey is never all Python objects."""
         start = [0]
 
@@ -76,13 +83,20 @@ class Scans(Struct, frozen=True, gc=False):
             return scan
 
         observations = Observation.array(chain.from_iterable(map(counted, scans)))
-        return cls(np.array(start), observations)
+        return cls(np.array(start), observations, signals)
 
     @classmethod
-    def sorted_from(cls, count: int, owner: Index, observations: Records) -> Self:
+    def sorted_from(cls, count: int, owner: Index, observations: Records, signals: Complex = _NO_SIGNALS) -> Self:
         """From observations in any order, and the scan that each belongs to."""
         order = np.lexsort((observations["kind"], observations["ap"], owner))
-        return cls(np.searchsorted(owner[order], np.arange(count + 1)), observations.take(order))
+        start = np.searchsorted(owner[order], np.arange(count + 1))
+        return cls(start, observations.take(order), _signals_of(observations, signals, order))
+
+    @classmethod
+    def joined(cls, first: "Scans", second: "Scans") -> Self:
+        start = np.concatenate([first.start, first.start[-1] + second.start[1:]])
+        observations = np.append(first.observations, second.observations).view(first.observations.dtype)
+        return cls(start, observations, np.append(first.signals, second.signals))
 
     @property
     def ap(self) -> Index:
@@ -117,14 +131,43 @@ class Scans(Struct, frozen=True, gc=False):
 
     def take(self, rows: Index) -> "Scans":
         counts = self.start[rows + 1] - self.start[rows]
-        start = np.concatenate(([0], np.cumsum(counts)))
-        taken = np.repeat(self.start[rows] - start[:-1], counts) + np.arange(start[-1])
-        return Scans(start, self.observations.take(taken))
+        return self._of_observations(np.concatenate(([0], np.cumsum(counts))), _runs(self.start[rows], counts))
 
     def keep(self, chosen: Mask) -> "Scans":
         """The same scans with only the chosen observations."""
         kept_before = np.concatenate(([0], np.cumsum(chosen)))
-        return Scans(kept_before[self.start], self.observations.compress(chosen))
+        return self._of_observations(kept_before[self.start], np.flatnonzero(chosen))
+
+    def with_unknown(self, owner: Index, ap: Index) -> "Scans":
+        """With those APs, which those scans must lack, as neither heard nor silent."""
+        blanks = Observation.array([Observation.unknown(0)]).repeat(len(ap))
+        blanks["ap"] = ap
+        observations = np.append(self.observations, blanks).view(blanks.dtype)
+        return Scans.sorted_from(len(self), np.append(self.owner, owner), observations, self.signals)
+
+    def signals_of(self, chosen: Index, elements: int) -> Complex:
+        """(chosen, greatest rank, elements) for observations of one array, filled up with rows of zeros."""
+        ranks = self.observations["signal_size"][chosen] // elements
+        signals = np.zeros((len(chosen), ranks.max(initial=1), elements), np.complex64)
+        is_filled = np.arange(signals.shape[1]) < ranks[:, None]
+        signals[is_filled] = _signals_of(self.observations, self.signals, chosen).reshape(-1, elements)
+        return signals
+
+    def _of_observations(self, start: Index, taken: Index) -> "Scans":
+        return Scans(start, self.observations.take(taken), _signals_of(self.observations, self.signals, taken))
+
+
+def _runs(firsts: Index, counts: Index) -> Index:
+    """Runs of consecutive indices, one after another."""
+    runs: Index = np.repeat(firsts - counts.cumsum() + counts, counts) + np.arange(counts.sum())
+    return runs
+
+
+def _signals_of(observations: Records, signals: Complex, taken: Index) -> Complex:
+    if not len(signals):
+        return signals
+    sizes = observations["signal_size"]
+    return signals[_runs((sizes.cumsum() - sizes)[taken], sizes[taken])]
 
 
 class Timing(Record, gc=False):
@@ -145,6 +188,20 @@ class Transmissions(Struct, gc=False):
     timings: Records  # (N,) of Timing
     scans: Scans
     are_timed: bool = True  # if not, no time passes, no track follows them, and no AP is judged by them
+
+
+class Traffic(NamedTuple):
+    """Scans from unknown places. Their signals are as the arrays gave them."""
+
+    scans: Scans
+    velocity: Real  # (N, 2) of each one's device, which says where it was for an observation with an age
+
+    @classmethod
+    def of(cls, scans: Scans) -> Self:
+        return cls(scans, np.zeros((len(scans), 2)))
+
+    def take(self, rows: Index) -> "Traffic":
+        return Traffic(self.scans.take(rows), self.velocity[rows])
 
 
 @dataclass(frozen=True, slots=True)

@@ -65,8 +65,17 @@ class AccessPoint(Strict, frozen=True):
     roll_deg: Degrees = 0.0
     floor: Floor = 0
     array: Array | None = None
+    element_phases_deg: tuple[Degrees, ...] | None = None  # how far each element leads, as measured beforehand
+    element_gains_db: tuple[Annotated[float, Meta(ge=-60, le=60)], ...] | None = None
 
     def __post_init__(self) -> None:
+        for key in ("element_phases_deg", "element_gains_db"):
+            if (values := getattr(self, key)) is not None and not self.array:
+                raise ValueError(f"has {key} but no array. Add the array, or remove {key}")
+            if values is not None and self.array and len(values) != self.array.size:
+                raise ValueError(
+                    f"{key} has {len(values)} values, and the array {self.array.size} elements. Give one each"
+                )
         if self.heading_deg is not None and self.position is None:
             raise ValueError("has heading_deg but no position. Add position = [x, y, z], or remove heading_deg")
 

@@ -20,7 +20,7 @@ from fpstream.pipeline.settings import Settings, Thinning
 from fpstream.pipeline.step import Pipeline
 from fpstream.radiomap.map import RadioMap
 from fpstream.storage.config_file import load_config
-from fpstream.tables.site import read_site, read_survey
+from fpstream.tables.site import read_site, read_survey, read_traffic
 from fpstream.wire.batches import bad_id
 from fpstream.wire.payloads import is_id
 from fpstream.wire.raw import RawReading, Unpacker
@@ -36,11 +36,13 @@ class Locator:
         self._index = {ap: n for n, ap in enumerate(settings.site.ap_ids)}
 
     @classmethod
-    def from_config(cls, config: str | Path, survey: str | Path | None = None) -> Self:
+    def from_config(
+        cls, config: str | Path, survey: str | Path | None = None, traffic: str | Path | None = None
+    ) -> Self:
         """The site of a config file, with a map from a survey table or else from the APs' poses alone."""
         settings = load_config(Path(config)).pipeline
         samples = read_survey(Path(survey), settings.site) if survey else Survey.empty()
-        return cls(settings, build_map(settings.site, samples))
+        return cls(settings, build_map(settings.site, samples, traffic=read_traffic(_path(traffic), settings.site)))
 
     @classmethod
     def from_tables(
@@ -49,10 +51,13 @@ class Locator:
         aps: str | Path | None = None,
         method: str = DEFAULT,
         device_height_m: float = 1.2,
+        traffic: str | Path | None = None,
     ) -> Self:
         matching = _matching(method)
-        site, samples = read_site(Path(survey) if survey else None, Path(aps) if aps else None, device_height_m)
-        return cls(Settings(site, matching=matching), build_map(site, samples))
+        site, samples = read_site(_path(survey), _path(aps), device_height_m)
+        return cls(
+            Settings(site, matching=matching), build_map(site, samples, traffic=read_traffic(_path(traffic), site))
+        )
 
     def using(self, method: str) -> Self:
         """The same map with another method, and no tracks."""
@@ -60,7 +65,7 @@ class Locator:
 
     def new_pipeline(self) -> Pipeline:
         pipeline = Pipeline(self.settings, _raise)
-        pipeline.use(pipeline.prepare(self.map), 1 if self.map.header.samples else 0)
+        pipeline.use(pipeline.prepare(self.map), 1 if self.map.header.samples or self.map.header.traffic else 0)
         return pipeline
 
     @cached_property
@@ -85,10 +90,11 @@ class Locator:
         time_s = float(t or 0)
         batches = [batch for ap, fields in readings.items() if (batch := self._batch_of(ap, fields, device, time_s))]
         self._pipeline.intake.find_directions(batches)
-        scan = [observation for batch in batches for reading in batch.readings for observation in reading.observations]
-        transmission = Transmissions(
-            [device], Timing.array([Timing(time_s)]), Scans.of([scan]), are_timed=t is not None
-        )
+        heard = [reading for batch in batches for reading in batch.readings]
+        scan = [observation for reading in heard for observation in reading.observations]
+        signals = np.frombuffer(bytearray().join(reading.signal for reading in heard), np.complex64)
+        timings = Timing.array([Timing(time_s)])
+        transmission = Transmissions([device], timings, Scans.of([scan], signals), are_timed=t is not None)
         return next(iter(self._pipeline.step(transmission, time_s).fixes), None)
 
     def _batch_of(self, ap: str, fields: Mapping[str, Any], device: str, time_s: float) -> Batch | None:
@@ -103,6 +109,10 @@ class Locator:
         except (TypeError, msgspec.ValidationError) as error:
             raise BadMessageError("field", f"the reading of {ap}: {error}") from None
         return self._unpacker.batch_of(self._index[ap], device, raw, None, time_s)
+
+
+def _path(name: str | Path | None) -> Path | None:
+    return Path(name) if name else None
 
 
 def _matching(method: str) -> Matching:

@@ -11,6 +11,7 @@ from fpstream.model.errors import BadMessageError, MapError
 from fpstream.model.fixes import Event, Fix
 from fpstream.model.observations import Batch, Survey
 from fpstream.pipeline.step import TICK_S, Pipeline
+from fpstream.pipeline.traffic import TrafficSample
 from fpstream.radiomap.file import decode_map
 from fpstream.radiomap.map import RadioMap
 from fpstream.storage import maps
@@ -19,6 +20,7 @@ from fpstream.tables.site import read_survey
 from fpstream.wire.readings import ReadingDecoder
 
 TURN_S = 0.005  # messages this close together are taken in at once, as if they had been waiting
+BUILD_S = 4.0  # about the least time between two of a daemon's maps
 TURN_MESSAGES = 1000  # bounds the memory of one step
 
 
@@ -39,11 +41,15 @@ def choose_map(config: Config, version: int | None, survey: Path | None) -> tupl
 
 
 class Replayer:
-    def __init__(self, config: Config, radio_map: RadioMap, version: int) -> None:
+    def __init__(self, config: Config, radio_map: RadioMap, version: int, learns_on: Survey | None = None) -> None:
+        """Given the map's survey, it builds further maps from the traffic as the daemon would, but in no time."""
         self.bad, self.first_bad = 0, ""
         self._now_s = 0.0
         self.pipeline = Pipeline(config.pipeline, self._on_bad)
         self.pipeline.use(self.pipeline.prepare(radio_map), version)
+        self.pipeline.traffic = TrafficSample(len(config.aps)) if learns_on is not None else None
+        self._survey = learns_on or Survey.empty()
+        self._built_s, self._every_s = -math.inf, config.map.rebuild_every_s
         self._decode = ReadingDecoder(config, self._on_bad, worker=None)
 
     def run(self, messages: Iterable[tuple[float, str, bytes]], until_s: float | None = None) -> Iterator[Fix | Event]:
@@ -72,7 +78,20 @@ class Replayer:
     def _step(self, batches: list[Batch], now_s: float) -> list[Fix | Event]:
         self._now_s = now_s
         results = self.pipeline.step(batches, now_s)
+        if self.pipeline.traffic and results.fixes:
+            self._learn(self.pipeline.traffic, now_s)
         return [*results.lost, *results.fixes, *results.crossings]
+
+    def _learn(self, sample: TrafficSample, now_s: float) -> None:
+        pipeline, waited_s = self.pipeline, now_s - self._built_s
+        if (
+            pipeline.map
+            and waited_s >= BUILD_S
+            and sample.has_news(pipeline.map.header.fits, urgent=waited_s < self._every_s)
+        ):
+            self._built_s = now_s
+            radio_map = build_map(pipeline.site, self._survey, traffic=sample.lesson().traffic())
+            pipeline.use(pipeline.prepare(radio_map), pipeline.version + 1)
 
     def _on_bad(self, _ap: int | None, error: BadMessageError) -> None:
         self.bad += 1

@@ -10,7 +10,7 @@ from fpstream.model.errors import TableError
 from fpstream.model.fixes import Fix
 from fpstream.model.matrix import CHI2_95, Symmetric, determinant, is_inside_95
 from fpstream.model.numeric import Real
-from fpstream.model.observations import Survey
+from fpstream.model.observations import Survey, Traffic
 from fpstream.model.places import FOLDS, Places
 from fpstream.model.site import Site
 from fpstream.offline.locator import Locator
@@ -72,7 +72,9 @@ def score(method: str, fixes: Fixes, truth: Survey, *, floors: bool = True) -> S
     )
 
 
-def cross_validate(site: Site, survey: Survey, methods: Sequence[str], advance: Advance) -> dict[str, Fixes]:
+def cross_validate(
+    site: Site, survey: Survey, traffic: Traffic | None, methods: Sequence[str], advance: Advance
+) -> dict[str, Fixes]:
     """Each sample, located by a map that was built and calibrated without its whole place."""
     places = Places.of(survey.xy, survey.floor)
     fold = places.fold[places.of_sample]
@@ -83,7 +85,7 @@ def cross_validate(site: Site, survey: Survey, methods: Sequence[str], advance: 
     by_row: dict[str, dict[int, Fix | None]] = {method: {} for method in methods}
     for number in range(FOLDS):
         held = np.flatnonzero(fold == number)
-        locator = Locator(Settings(site), build_map(site, survey.take(np.flatnonzero(fold != number))))
+        locator = Locator(Settings(site), build_map(site, survey.take(np.flatnonzero(fold != number)), traffic=traffic))
         for method in methods:
             fixes = locate_rows(locator.using(method).new_pipeline(), survey.scans.take(held), advance=advance)
             by_row[method].update(zip(held.tolist(), fixes, strict=True))

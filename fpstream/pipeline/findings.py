@@ -1,5 +1,6 @@
 """What can be wrong with an AP, in words."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -7,32 +8,55 @@ from msgspec import Struct
 
 from fpstream.kinds import KINDS
 from fpstream.kinds.kind import ApFit
+from fpstream.model.site import AccessPoint, Site
 
 ADVICE = {
     "silent": "has published nothing lately. Check its power, its network, its topic and that it sends heartbeats",
     "stuck": "repeats one identical reading. Restart it",
     "late": "delivers its readings {amount:.2f} s late. Check its network, and have it send each at once",
 } | {problem: advice for kind in KINDS for problem, advice in kind.advice.items()}
-SURVEY_ADVICE = {problem: advice for kind in KINDS for problem, advice in kind.survey_advice.items()}
+SURVEY_ADVICE = {
+    "moved": "is {amount:.1f} m from its position",
+    "swapped": "hangs where {other} should, and {other} where it should",
+} | {problem: advice for kind in KINDS for problem, advice in kind.survey_advice.items()}
+OF_THE_POSE = "turned", "moved", "swapped"
+CORRECT = "The map allows for that. To correct the config, take the pose that `fpstream doctor` prints"
+RETIRE = "That is by its survey. If it has been mounted anew since, run `fpstream survey retire-ap {ap}`. Else take the pose that `fpstream doctor` prints"
+MOVED_M = 1.5  # further than anyone tapes wrongly
 
 
 class Finding(Struct, frozen=True):
     ap: str
     problem: str
     amount: float | None = None  # in the unit of the kind that found it; angles counter-clockwise
-    source: Literal["live", "survey"] = "live"
+    source: Literal["live", "survey", "traffic"] = "live"
+    other: str | None = None  # the AP that it is swapped with
 
     def __str__(self) -> str:
         known = ADVICE if self.source == "live" else SURVEY_ADVICE
         advice = known.get(self.problem, "has the problem {problem!r}")  # as a newer daemon may report
-        return f"{self.ap} {advice.format(amount=self.amount or 0.0, problem=self.problem)}."
+        if self.source != "live" and self.problem in OF_THE_POSE:
+            advice += ". " + (RETIRE if self.source == "survey" else CORRECT)
+        return (
+            f"{self.ap} {advice.format(ap=self.ap, amount=self.amount or 0.0, problem=self.problem, other=self.other)}."
+        )
 
 
-def survey_findings(ap_ids: Sequence[str], fits: Sequence[ApFit]) -> list[Finding]:
-    """Where the survey contradicts the config. The map has already allowed for these."""
-    return [
-        Finding(ap, verdict.problem, verdict.amount, "survey")
-        for ap, fit in zip(ap_ids, fits, strict=True)
-        for kind in KINDS
-        if (verdict := kind.judge_survey(fit))
-    ]
+def survey_findings(site: Site, fits: Sequence[ApFit]) -> list[Finding]:
+    """Where what the map has learned contradicts the config."""
+    moved = [(ap, fit) for ap, fit in zip(site.aps, fits, strict=True) if (fit.off_m or 0) > MOVED_M]
+    findings = []
+    for ap, fit in zip(site.aps, fits, strict=True):
+        source: Literal["survey", "traffic"] = "survey" if fit.places else "traffic"
+        verdicts = [verdict for kind in KINDS if (verdict := kind.judge_survey(fit))]
+        if (fit.off_m or 0) <= MOVED_M or any(verdict.problem == "miswired" for verdict in verdicts):
+            findings += [Finding(ap.id, verdict.problem, verdict.amount, source) for verdict in verdicts]
+        elif others := [other.id for other, its in moved if _hangs_at(fit, other) and _hangs_at(its, ap)]:
+            findings.append(Finding(ap.id, "swapped", None, source, others[0]))
+        else:
+            findings.append(Finding(ap.id, "moved", fit.off_m, source))
+    return findings
+
+
+def _hangs_at(fit: ApFit, ap: AccessPoint) -> bool:
+    return bool(fit.mount and ap.position and math.dist(fit.mount.position[:2], ap.position[:2]) <= MOVED_M)

@@ -51,6 +51,7 @@ class Health:
         self._spots: list[OrderedDict[tuple[int, int], _Sighting]] = [OrderedDict() for _ in site.aps]
         self._news = [0] * len(site.aps)
         self._found: dict[tuple[int, Kind], Finding] = {}
+        self._changed: set[int] = set()
         self._next_look_s = -math.inf
         self._last_judged = 0
         self._rng = np.random.default_rng(0)
@@ -68,7 +69,12 @@ class Health:
         return trusted
 
     def use(self, header: Header) -> None:
-        """Residuals against one map say nothing about the next. Findings stand until new evidence clears them."""
+        """Residuals against one map say nothing about the next. A finding stands unless its AP has been learned anew."""
+        self._found = {
+            (ap, kind): finding
+            for (ap, kind), finding in self._found.items()
+            if not kind.is_relearned(self._fits[ap], header.fits[ap])
+        }
         self._fits = header.fits
         self._spot_m = float(np.clip(header.grid.diagonal_m / SPOTS_ACROSS, *SPOT_LIMITS_M))
         for spots in self._spots:
@@ -100,15 +106,20 @@ class Health:
                 self._judge(ap, now_s)
         return before != set(self._found)
 
+    def take_changed(self) -> set[int]:
+        """The APs that have been found, since the last call, to be no longer as the map learned them."""
+        changed, self._changed = self._changed, set()
+        return changed
+
     def _note(self, scan: list[Observation], residuals: list[float], xy: tuple[float, float], now_s: float) -> None:
-        aps = {observation.ap for observation in scan}
+        aps = {observation.ap for observation in scan if not math.isnan(observation.value)}
         if len(aps) < WITNESSES:
             return
         sightings = {ap: _Sighting(now_s, xy, [math.nan] * len(KINDS), [math.nan] * len(KINDS)) for ap in aps}
         for observation, residual in zip(scan, residuals, strict=True):
-            sighting = sightings[observation.ap]
-            sighting.values[observation.kind] = observation.value
-            sighting.residuals[observation.kind] = residual
+            if sighting := sightings.get(observation.ap):
+                sighting.values[observation.kind] = observation.value
+                sighting.residuals[observation.kind] = residual
         x, y = xy
         spot = round(x / self._spot_m), round(y / self._spot_m)
         for ap, sighting in sightings.items():
@@ -129,7 +140,7 @@ class Health:
         xy = np.array([sighting.xy for sighting in sightings])
         values = np.array([sighting.values for sighting in sightings])
         residuals = np.array([sighting.residuals for sighting in sightings])
-        pose = Pose.of(point, self._site.device_height_m)
+        pose = Pose.of(self._fits[ap].applied_to(point), self._site.device_height_m)
         for lead in LEADING_KINDS:
             usable = ~np.isnan(residuals[:, lead.number])
             if usable.sum() < MIN_SPOTS:
@@ -144,6 +155,8 @@ class Health:
                 self._found.pop((ap, lead), None)
             elif is_accused or self._may_accuse_another(lead):
                 self._found[ap, lead] = Finding(point.id, verdict.problem, verdict.amount)
+                if not is_accused and self._fits[ap].is_learned:
+                    self._changed.add(ap)
 
     def _may_accuse_another(self, lead: Kind) -> bool:
         """If half the APs disagree with the fixes, it is the fixes that are wrong."""

@@ -36,7 +36,7 @@ class Intake:
         self.backlog_until_s = -math.inf  # what is received before this may have been held up for any time
         self.oldest_arrival_s = math.nan  # among the transmissions that were last taken
         self._finders = {n: finder_for(ap.array) for n, ap in enumerate(site.aps) if ap.array}
-        self._gains: dict[int, Complex] = {}
+        self.gains: dict[int, Complex] = {}
         self.calibrate([ApFit()] * len(site.aps))
 
     @property
@@ -50,9 +50,11 @@ class Intake:
         return max([1.0, *(finder.work(1) / USUAL_WORK for finder in self._finders.values())])
 
     def calibrate(self, fits: Sequence[ApFit]) -> None:
+        self.gains = {}  # a new one, since the sample of traffic keeps the old
         for n, (ap, fit) in enumerate(zip(self._site.aps, fits, strict=True)):
             if ap.array:
-                self._gains[n] = corrections(fit.element_phases_deg, ap.array.size)
+                known = fit if fit.element_phases_deg else ap
+                self.gains[n] = corrections(ap.array.size, known.element_phases_deg, known.element_gains_db)
 
     def take(self, batches: Sequence[Batch], now_s: float) -> Transmissions | None:
         """Those that are complete or out of time, if any."""
@@ -114,15 +116,18 @@ class Intake:
 
     def _find_together(self, finder: DirectionFinder, batches: list[Batch]) -> None:
         snapshots = np.concatenate([batch.snapshots for batch in batches])
-        gains = np.array([self._gains[batch.ap] for batch in batches])
+        gains = np.array([self.gains[batch.ap] for batch in batches])
         if len(snapshots) > len(batches):
             gains = gains.repeat([len(batch.readings) for batch in batches], axis=0)
-        found = iter(Direction.rows(finder(snapshots, gains).directions))
+        directions, signals = finder(snapshots, gains)
+        data, row_bytes = signals.tobytes(), signals.strides[1]
+        found = zip(Direction.rows(directions), range(0, len(data), signals.strides[0]), strict=True)
         for batch in batches:
             for reading in batch.readings:
-                direction = next(found)
+                direction, first = next(found)
                 if direction.usable:
-                    reading.observations += angles_of(direction, batch.ap)
+                    reading.observations += angles_of(direction, batch.ap, finder.size)
+                    reading.signal = data[first : first + direction.rank * row_bytes]
                     reading.checksum = direction.checksum
                 else:
                     reading.observations = []

@@ -20,6 +20,7 @@ from fpstream.pipeline.intake import Intake, OnBad
 from fpstream.pipeline.liveness import members
 from fpstream.pipeline.settings import Settings
 from fpstream.pipeline.timing.skew import Skews
+from fpstream.pipeline.traffic import TrafficSample
 from fpstream.pipeline.zones.crossing import Zones, leave
 from fpstream.radiomap.map import RadioMap
 from fpstream.tracking.track import Tracked
@@ -61,6 +62,7 @@ class Pipeline:
         self._ap_ids = self.site.ap_ids
         self._ap_names = np.array(self._ap_ids, object)
         self.health = Health(self.site)
+        self.traffic: TrafficSample | None = None  # given by a caller that learns from it
         self._prepared: Prepared | None = None
         self._live_mask = self.intake.liveness.everyone  # as the estimator has it
         self._skews = Skews(self.intake.paces)
@@ -141,7 +143,7 @@ class Pipeline:
         late = members(intake.paces.laggards & intake.liveness.mask)
         found += [Finding(ap_ids[ap], "late", round(intake.paces.of[ap].lag_s, 2)) for ap in late]
         found += self.health.findings
-        return found + (survey_findings(ap_ids, self.map.header.fits) if self.map else [])
+        return found + (survey_findings(self.site, self.map.header.fits) if self.map else [])
 
     def _keep_house(self, now_s: float) -> None:
         """Forget the devices that have gone, and judge the APs."""
@@ -155,6 +157,8 @@ class Pipeline:
         self._skews.review()
         if self.health.check(now_s):
             self._tell_estimator()
+        for ap in self.health.take_changed() if self.traffic is not None else ():
+            self.traffic.forget(ap)
         self.devices.expire(now_s, self.settings.tracking.lost_after_s)
 
     def _leave_removed_zones(self, t: float, results: Results) -> None:
@@ -170,6 +174,9 @@ class Pipeline:
     ) -> None:
         devices = list(map(self.devices.seen, transmissions.devices, transmissions.timings["time_s"].tolist()))
         located, tracked = self._locate(prepared, transmissions, devices, now_s, epoch_s)
+        if self.traffic is not None:
+            liveness = self.intake.liveness
+            self.traffic.observe(transmissions, located, self.intake.gains, liveness.everyone & ~liveness.mask, now_s)
         results.is_fixed = [fix is not None for fix in located]
         fixes, devices = list(filter(None, located)), list(compress(devices, results.is_fixed))
         for device in devices:

@@ -14,10 +14,11 @@ from fpstream.model.errors import MapError
 from fpstream.model.numeric import dtype_of
 from fpstream.radiomap import format_1
 from fpstream.radiomap.cells import Cells, Hearing, Layer, Reach
+from fpstream.radiomap.echoes import Antenna, Echoes, Image
 from fpstream.radiomap.header import Header
 from fpstream.radiomap.map import RadioMap
 
-FORMAT = 2
+FORMAT = 3  # 2 had no echoes
 _DTYPES = {
     "reaches": dtype_of(Reach),
     "layers": dtype_of(Layer),
@@ -25,6 +26,10 @@ _DTYPES = {
     "paths": dtype_of(Path),
     "log_prior": np.dtype(np.float32),
     "support": np.dtype(np.float32),
+    "antennas": dtype_of(Antenna),
+    "elements": np.dtype(np.float32),
+    "images": dtype_of(Image),
+    "shares": np.dtype(np.float32),
 }
 _DAMAGE = (OSError, ValueError, TypeError, LookupError, EOFError, zipfile.BadZipFile, msgspec.MsgspecError)
 
@@ -32,7 +37,7 @@ _DAMAGE = (OSError, ValueError, TypeError, LookupError, EOFError, zipfile.BadZip
 def encode_map(radio_map: RadioMap) -> bytes:
     header = msgspec.json.encode(msgspec.to_builtins(radio_map.header) | {"format": FORMAT})
     buffer = io.BytesIO()
-    np.savez(buffer, header=np.frombuffer(header, np.uint8), **radio_map.cells._asdict())
+    np.savez(buffer, header=np.frombuffer(header, np.uint8), **radio_map.cells._asdict(), **radio_map.echoes._asdict())
     return buffer.getvalue()
 
 
@@ -41,7 +46,7 @@ def decode_map(data: bytes) -> RadioMap:
     try:
         with np.load(io.BytesIO(data)) as arrays:
             header = msgspec.json.decode(arrays["header"].tobytes())
-            if not (read := {1: format_1.read, FORMAT: _read}.get(header["format"])):
+            if not (read := {1: format_1.read, 2: _read, FORMAT: _read}.get(header["format"])):
                 raise MapError(f"the stored map has format {header['format']}, and this release reads up to {FORMAT}")
             radio_map = read(header, arrays)
     except _DAMAGE as error:
@@ -51,9 +56,9 @@ def decode_map(data: bytes) -> RadioMap:
 
 
 def _read(header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> RadioMap:
-    """The views restore the very dtypes that the hot loops were compiled for."""
-    cells = {
-        name: arrays[name].astype(dtype, "C", casting="equiv", copy=False).view(dtype)
-        for name, dtype in _DTYPES.items()
-    }
-    return RadioMap(msgspec.convert(header, Header), Cells(**cells))
+    def table(name: str) -> np.ndarray:
+        """The view restores the very dtype that the hot loops were compiled for."""
+        return arrays[name].astype(_DTYPES[name], "C", casting="equiv", copy=False).view(_DTYPES[name])
+
+    echoes = Echoes(*map(table, Echoes._fields)) if header["format"] > 2 else Echoes.none(len(header["ap_ids"]))
+    return RadioMap(msgspec.convert(header, Header), Cells(*map(table, Cells._fields)), echoes)

@@ -9,6 +9,7 @@ import numpy as np
 from fpstream.kinds.paths import Path
 from fpstream.model.numeric import Records
 from fpstream.radiomap.cells import Cells, Hearing, Layer, Reach
+from fpstream.radiomap.echoes import Echoes
 from fpstream.radiomap.header import Header
 from fpstream.radiomap.map import RadioMap
 
@@ -52,7 +53,8 @@ def read(header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> RadioMap:
     trust = header["trust"]
     trust["correlations"] = {"rssi": trust["rssi_correlation"], "aoa": trust["angle_correlation"]}
     renamed = msgspec.convert(header | {"grid": header["lattice"], "kinds": KINDS}, Header)
-    return RadioMap(renamed, Cells(reaches, layers, hearing, paths, arrays["log_prior"], arrays["support"]))
+    cells = Cells(reaches, layers, hearing, paths, arrays["log_prior"], arrays["support"])
+    return RadioMap(renamed, cells, Echoes.none(len(renamed.ap_ids)))
 
 
 def _columns(table: np.ndarray, names: tuple[str, ...]) -> dict[str, np.ndarray]:

@@ -14,9 +14,13 @@ class Trust(Struct, frozen=True):
     heard_weight: float = 0.6  # of the fact that an AP heard the device, beside its RSSI value's weight
     silence_weight: float = 0.3  # of the fact that a live AP did not
     cov_scale: float = 1.5
+    echo_weight: float = 0.3  # of the signals' likelihood, in the choice between peaks; 0 turns them off
+    echo_scale: float = 1.0  # on top of `cov_scale`, for the fixes that it refines
     typical_misfit: float = 1.0
+    lost_misfit: float = 3.0  # beyond this, so little agrees with the map that the device may not be on it
     steady_share: float = 0.7  # of the error's variance that repeats at one place, which averaging cannot remove
     lag_m: float = 0.0  # how far smoothed angles trail a moving device
+    frame_m: float = 0.0  # the error, along each axis, that the whole map has from the APs' taped positions
 
     def correlation(self, kind: Kind) -> float:
         return self.correlations.get(kind.lead.name, kind.lead.correlation)
@@ -41,6 +45,7 @@ class Header(Struct, frozen=True):
     spacing_m: float
     weakest_dbm: float
     samples: int = 0
+    traffic: int = 0  # scans
     trust: Trust = Trust()
     quality: Quality = Quality()
     held_out_m: dict[str, float] = {}  # by sample id: what the next map is compared with

@@ -12,6 +12,7 @@ from fpstream.model.errors import MapError
 from fpstream.model.numeric import Mask, Records
 from fpstream.model.site import EVERYWHERE, Site
 from fpstream.radiomap.cells import Cells
+from fpstream.radiomap.echoes import Echoes
 from fpstream.radiomap.grid import Window
 from fpstream.radiomap.header import Header
 
@@ -20,9 +21,10 @@ from fpstream.radiomap.header import Header
 class RadioMap:
     header: Header
     cells: Cells
+    echoes: Echoes
 
     def with_header(self, **changes: object) -> "RadioMap":
-        return RadioMap(replace(self.header, **changes), self.cells)
+        return RadioMap(replace(self.header, **changes), self.cells, self.echoes)
 
     def for_aps(self, ap_ids: Sequence[str]) -> "RadioMap":
         """The same map, indexed by another list of APs. It knows nothing of the new ones."""
@@ -34,6 +36,7 @@ class RadioMap:
                 reaches=_reordered(cells.reaches, header.ap_ids, ap_ids, axis=1),
                 layers=_reordered(cells.layers, header.ap_ids, ap_ids, axis=1),
             ),
+            self.echoes._replace(antennas=_reordered(self.echoes.antennas, header.ap_ids, ap_ids, axis=0)),
         )
 
     def for_site(self, site: Site) -> "RadioMap":
@@ -51,12 +54,12 @@ class RadioMap:
         if not np.isfinite(log_prior).any():
             raise MapError("the map lies outside the site's bounds")
         cells = radio_map.cells._replace(log_prior=log_prior, support=self.cells.support * ~is_outside)
-        return RadioMap(radio_map.header, cells)
+        return RadioMap(radio_map.header, cells, radio_map.echoes)
 
     def for_kinds(self, kinds: Sequence[str]) -> "RadioMap":
         """The same map, indexed by another list of kinds."""
         layers = _reordered(self.cells.layers, self.header.kinds, kinds, axis=2)
-        return RadioMap(replace(self.header, kinds=tuple(kinds)), self.cells._replace(layers=layers))
+        return RadioMap(replace(self.header, kinds=tuple(kinds)), self.cells._replace(layers=layers), self.echoes)
 
     @property
     def knows(self) -> Mask:
@@ -110,6 +113,7 @@ class RadioMap:
             raise MapError("the map holds values that are not finite")
         if not np.isfinite(cells.log_prior).any() or not len(cells.hearing):
             raise MapError("the map has no cell where a device could be")
+        self.echoes.validate(reaches)
 
 
 def likeliest_mean(paths: Records) -> np.ndarray:

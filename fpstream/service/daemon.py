@@ -94,6 +94,7 @@ class Daemon:
         if pipeline.map:
             header = pipeline.map.header
             status.samples = status.map_samples = header.samples
+            status.map_traffic = header.traffic
             status.held_out_error_m, status.next_places = header.quality.mean_m, header.quality.next_places
             status.suspect_sessions, status.orphaned_aps = header.quality.suspect_sessions, header.quality.orphaned_aps
         if keeper and self.desk:

@@ -24,7 +24,9 @@ async def serve(pipeline: Pipeline, version: int, data: bytes | None) -> None:
     pipeline.use(prepared, version)
     if prepared and data:
         header, quality = prepared.map.header, prepared.map.header.quality
-        log.info("map live", version=version, samples=header.samples, held_out_error_m=quality.mean_m)
+        log.info(
+            "map live", version=version, samples=header.samples, traffic=header.traffic, held_out_error_m=quality.mean_m
+        )
         if quality.orphaned_aps:
             log.warning("the survey has APs that the config lacks", aps=quality.orphaned_aps, fix=RENAME)
         if quality.suspect_sessions or quality.left_out:

@@ -7,7 +7,10 @@ import sys
 import numpy as np
 
 from fpstream.direction.finder import finder_for
+from fpstream.estimators.echoes.refinement import refine
+from fpstream.estimators.echoes.scan import EchoModel
 from fpstream.estimators.outside import Surroundings, weigh_outside
+from fpstream.estimators.peaks import Peak
 from fpstream.estimators.posterior import Posterior
 from fpstream.estimators.protocol import Estimate, Estimates, Residual, no_hints
 from fpstream.mapping.assemble import assemble
@@ -51,6 +54,9 @@ def _warm_the_rest(radio_map: RadioMap, arrays: set[Array]) -> None:
     tracked = tracker.update(estimates)
     weigh_outside(Surroundings.of(radio_map), scans.start, scans.observations, tracker.hints(), estimates)
     Skews(Paces(1)).observe(scans, estimates.residuals, tracked)
+    if arrays:
+        echoes, peaks = EchoModel.of(radio_map), Peak.zeros((0, 0))
+        refine(echoes, scans.start, scans.observations, scans.signals, tracker.hints(), peaks, estimates)
     for array in arrays:
         finder_for(array)(np.empty((0, array.size, 1), np.complex64))
 

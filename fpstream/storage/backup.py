@@ -6,6 +6,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from fpstream.model.errors import StoreError
+from fpstream.storage import traffic
 from fpstream.storage.database import FILE, UNFINISHED, Database
 from fpstream.storage.private import create_private, sync_folder, write_durably
 
@@ -43,11 +44,13 @@ def _fill(database: Database, folder: Path) -> None:
     for file in database.folder.glob("maps/*.npz"):
         with suppress(FileNotFoundError):  # pruned meanwhile
             write_durably(folder / "maps" / file.name, file.read_bytes())
+    with suppress(FileNotFoundError):
+        write_durably(folder / traffic.FILE, (database.folder / traffic.FILE).read_bytes())
     sync_folder(folder)
     (folder / UNFINISHED).unlink()
 
 
 def _undo(folder: Path, *, is_new: bool) -> None:
     shutil.rmtree(folder if is_new else folder / "maps", ignore_errors=True)
-    for file in (*folder.glob(f"{FILE}*"), folder / UNFINISHED):
+    for file in (*folder.glob(f"{FILE}*"), folder / traffic.FILE, folder / UNFINISHED):
         file.unlink(missing_ok=True)

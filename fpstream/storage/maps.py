@@ -14,6 +14,8 @@ from fpstream.storage import samples
 from fpstream.storage.database import Database
 from fpstream.storage.private import write_durably
 
+ROLLBACK = "rollback to"
+
 
 class Version(NamedTuple):
     version: int
@@ -24,6 +26,10 @@ class Version(NamedTuple):
     site: str
     error_m: float | None = None  # the mean at held-out places
     note: str = ""
+
+    @property
+    def is_rollback(self) -> bool:
+        return self.note.startswith(ROLLBACK)
 
 
 def site_key(site: Site) -> str:
@@ -72,7 +78,7 @@ def roll_back(database: Database, version: int, site: Site, keep: int) -> int:
     entry = find(database, version)
     with database.transaction(write=False) as sql:
         revision = samples.counts(sql).revision
-    entry = entry._replace(made=time.time(), revision=revision, site=site_key(site), note=f"rollback to {version}")
+    entry = entry._replace(made=time.time(), revision=revision, site=site_key(site), note=f"{ROLLBACK} {version}")
     return add(database, entry, read(database.folder, version), keep)
 
 

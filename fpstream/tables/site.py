@@ -1,12 +1,13 @@
 """A site from tables alone."""
 
+import warnings
 from pathlib import Path
 
-from fpstream.model.errors import TableError
-from fpstream.model.observations import Survey
+from fpstream.model.errors import InputWarning, TableError
+from fpstream.model.observations import Survey, Traffic
 from fpstream.model.site import AccessPoint, Site
 from fpstream.tables.aps import read_aps
-from fpstream.tables.csvfile import fold
+from fpstream.tables.csvfile import fold, some
 from fpstream.tables.layout import Layout
 from fpstream.tables.scans import read_table
 
@@ -15,6 +16,20 @@ def read_survey(path: Path, site: Site) -> Survey:
     """With the readings of the site's APs only."""
     table, _ = read_table(path).indexed_by(site.ap_ids)
     return table.survey
+
+
+def read_traffic(path: Path | None, site: Site, layout: Layout = Layout()) -> Traffic | None:
+    """Any positions that the table has are not read."""
+    if not path:
+        return None
+    table = read_table(path, layout, positions=False)
+    indexed, unknown = table.indexed_by(site.ap_ids)
+    if not len(indexed.survey.scans.observations):
+        raise TableError(f"{path}: it has no readings of the site's APs, such as {site.ap_ids[0]!r}.")
+    if unknown:
+        ignored = f"the readings of {some(unknown)}, which neither the survey nor the AP table has"
+        warnings.warn(f"{path}: ignoring {ignored}.", InputWarning, stacklevel=2)
+    return Traffic.of(indexed.survey.scans)
 
 
 def read_site(

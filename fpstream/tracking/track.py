@@ -112,7 +112,7 @@ class FixErrors(NamedTuple):
     """From the map's Trust, and the site."""
 
     steady_share: float
-    lag_m: float
+    beyond_the_filter_m: float  # along each axis: from angles that trail, and from the frame of the map
     cov_scale: float
     bounds: Bounds
 
@@ -228,7 +228,7 @@ def _untimely(track: Track, timing: Timing, errors: FixErrors) -> Symmetric:
     """What no filter removes: the way made while APs smooth their angles, or while the time is in doubt."""
     velocity = kalman.velocity_of(track.motion.blend)
     sideways = kalman.velocity_variance_of(track.motion.blend) + SWERVE * dot(velocity, velocity)
-    unknown = isotropic(errors.lag_m**2 + timing.doubt_s**2 * sideways)
+    unknown = isotropic(errors.beyond_the_filter_m**2 + timing.doubt_s**2 * sideways)
     return plus(unknown, times(timing.doubt_s**2, outer(velocity)))
 
 

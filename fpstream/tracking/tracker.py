@@ -1,5 +1,6 @@
 """Runs the tracks of many devices at once. Between steps, each device keeps its own as plain bytes."""
 
+import math
 import zlib
 from collections.abc import Sequence
 from typing import Self
@@ -65,7 +66,7 @@ class Tracker:
         x_min, y_min, x_max, y_max = bounds or EVERYWHERE
         errors = FixErrors(
             float(trust.steady_share),
-            float(trust.lag_m),
+            math.hypot(trust.lag_m, trust.frame_m),
             float(trust.cov_scale),
             (float(x_min), float(y_min), float(x_max), float(y_max)),
         )

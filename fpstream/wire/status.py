@@ -16,6 +16,7 @@ class Status(Struct):
     map: int = 0
     samples: int = 0
     map_samples: int = 0
+    map_traffic: int = 0
     held_out_error_m: float | None = None
     next_places: tuple[tuple[float, float, int], ...] = ()
     suspect_sessions: tuple[str, ...] = ()

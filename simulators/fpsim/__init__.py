@@ -2,7 +2,21 @@
 
 from fpsim.channel import Channel
 from fpsim.faults import Fault
-from fpsim.scene import Ap, Blocker, Scene, SceneError, Wall, hall, house, load_scene
+from fpsim.rooms import hall, house, odd_room
+from fpsim.scene import Ap, Blocker, Scene, SceneError, Wall, load_scene
 from fpsim.world import World
 
-__all__ = ["Ap", "Blocker", "Channel", "Fault", "Scene", "SceneError", "Wall", "World", "hall", "house", "load_scene"]
+__all__ = [
+    "Ap",
+    "Blocker",
+    "Channel",
+    "Fault",
+    "Scene",
+    "SceneError",
+    "Wall",
+    "World",
+    "hall",
+    "house",
+    "load_scene",
+    "odd_room",
+]

@@ -10,6 +10,9 @@ Kind = Literal[
     "stuck",
     "turned",
     "moved",
+    "swapped",
+    "replaced",
+    "miswired",
     "gain",
     "mirrored",
     "clock",
@@ -31,11 +34,24 @@ class Fault(Struct, frozen=True, forbid_unknown_fields=True):
     amount: float = 0.0
     start_s: float = 0.0
     end_s: float = float("inf")
+    other: str | None = None  # the AP that it is swapped with
+
+    def __post_init__(self) -> None:
+        if (self.kind == "swapped") != (self.other is not None):
+            raise ValueError('a "swapped" fault, and no other, names the second AP as `other`')
 
 
 def active(faults: list[Fault], ap: str, time_s: float) -> dict[str, float]:
     """{kind: amount} of the faults that this AP has now."""
     return {fault.kind: fault.amount for fault in faults if fault.ap == ap and fault.start_s <= time_s < fault.end_s}
+
+
+def swapped_with(faults: list[Fault], ap: str, time_s: float) -> str:
+    """The AP in whose place this one hangs now: mostly its own."""
+    for fault in faults:
+        if fault.other and ap in (fault.ap, fault.other) and fault.start_s <= time_s < fault.end_s:
+            return fault.ap if ap == fault.other else fault.other
+    return ap
 
 
 def arrival_s(faults: list[Fault], ap: str, time_s: float, luck: float) -> float:

@@ -16,7 +16,8 @@ Positive = Annotated[float, Meta(gt=0, le=1e5)]
 Spread = Annotated[float, Meta(ge=0, le=1e3)]
 Side = Annotated[int, Meta(ge=2, le=256)]
 
-MOUNTING = "id", "position", "heading_deg", "tilt_deg", "floor", "array"  # an AP's keys that a daemon's config has too
+OUTER_WALL_DB = 40.0
+MOUNTING = "id", "position", "heading_deg", "tilt_deg", "roll_deg", "floor", "array"  # as in a daemon's config
 
 
 class SceneError(Exception):
@@ -59,7 +60,10 @@ class Ap(Record, frozen=True):
     position: tuple[float, float, float]
     heading_deg: float = 0.0
     tilt_deg: float = 0.0
+    roll_deg: float = 0.0
     floor: int = 0
+    gain_db: float = 0.0
+    sensitivity_dbm: float | None = None  # in place of the scene's
     array: Array | None = None  # none: the AP reports RSSI alone
     phase: Annotated[float, Meta(ge=0, lt=1)] = 0.0  # the share of a round by which it measures early
     every: Annotated[int, Meta(ge=1)] = 1  # it reports one round in this many
@@ -82,12 +86,14 @@ class Wall(Record, frozen=True):
     start: tuple[float, float]
     end: tuple[float, float]
     loss_db: Spread = 12.0
+    echo_loss_db: Spread | None = None  # in place of the scene's
 
 
 class Scene(Record, frozen=True):
     aps: Annotated[tuple[Ap, ...], Meta(min_length=1)] = msgspec.field(name="ap")
     size_m: tuple[Positive, Positive] = (30.0, 20.0)
     corner_m: tuple[float, float] = (0.0, 0.0)
+    outline: Annotated[tuple[tuple[float, float], ...], Meta(min_length=3)] | None = None  # the room, within the bounds
     seed: Annotated[int, Meta(ge=0)] = 0
     frequency_ghz: Positive = 60.0
     path_loss_exponent: Positive = 2.0
@@ -100,11 +106,14 @@ class Scene(Record, frozen=True):
     fading_db: Spread = 0.0  # like shadowing, but over a hand's breadth, so that no survey can map it
     rssi_noise_db: Spread = 1.5
     echo_loss_db: Spread = 8.0  # of one reflection from a wall
+    floor_echo_loss_db: Spread | None = None  # none: the floor does not reflect
     floor_loss_db: Spread = 15.0
     floor_height_m: Positive = 3.5
     heading_error_deg: Spread = 2.0  # standard deviations, drawn once for each AP or element
     phase_error_deg: Spread = 6.0
     gain_error_db: Spread = 0.5
+    taped_m: Spread = 0.0  # how far each AP's position in `site_tables` is from the truth,
+    taped_deg: Spread = 0.0  # and each of its heading, tilt and roll
     snapshots: Annotated[int, Meta(ge=1, le=4096)] = 32
     device_height_m: float = 1.2
     speed_m_s: Spread = 1.0
@@ -113,7 +122,9 @@ class Scene(Record, frozen=True):
     faults: tuple[Fault, ...] = msgspec.field(default=(), name="fault")
 
     def __post_init__(self) -> None:
-        if unknown := {fault.ap for fault in self.faults} - {ap.id for ap in self.aps}:
+        if unknown := {ap for fault in self.faults for ap in (fault.ap, fault.other) if ap} - {
+            ap.id for ap in self.aps
+        }:
             raise ValueError(f"a fault names {min(unknown)!r}, which is not an AP of the scene")
 
     @property
@@ -125,12 +136,18 @@ class Scene(Record, frozen=True):
         (x, y), (width, depth) = self.corner_m, self.size_m
         return x, y, x + width, y + depth
 
+    @property
+    def outer_walls(self) -> list[Wall]:
+        x0, y0, x1, y1 = self.bounds
+        corners = self.outline or ((x0, y0), (x1, y0), (x1, y1), (x0, y1))
+        return [Wall(corners[n - 1], corners[n], OUTER_WALL_DB) for n in range(len(corners))]
+
     def site_tables(self) -> dict[str, Any]:
         """The tables of a daemon config that describes this scene as its installer believes it."""
         aps = [
             {key: value for key, value in msgspec.to_builtins(ap).items() if key in MOUNTING}
             | {"heading_deg": ap.heading_deg}
-            for ap in self.aps
+            for ap in map(self._as_taped, self.aps)
         ]
         tables = {"site": {"bounds": self.bounds, "device_height_m": self.device_height_m}, "ap": aps}
         return tables | ({"espresense": {}} if any(ap.espresense for ap in self.aps) else {})
@@ -143,6 +160,16 @@ class Scene(Record, frozen=True):
         """With the APs measuring one after another, spread evenly over each round."""
         return replace(self, aps=tuple(replace(ap, phase=n / len(self.aps)) for n, ap in enumerate(self.aps)))
 
+    def _as_taped(self, ap: Ap) -> Ap:
+        if not self.taped_m and not self.taped_deg:
+            return ap
+        rng = np.random.default_rng([self.seed, 6, self.aps.index(ap)])
+        way = rng.normal(0, (1, 1, 0.3))  # heights are easier to measure
+        x, y, z = (ap.position + self.taped_m * way / np.linalg.norm(way)).tolist()
+        angles_deg = np.array([ap.heading_deg, ap.tilt_deg, ap.roll_deg]) + self.taped_deg * rng.choice((-1, 1), 3)
+        heading_deg, tilt_deg, roll_deg = angles_deg.tolist()
+        return replace(ap, position=(x, y, z), heading_deg=heading_deg, tilt_deg=tilt_deg, roll_deg=roll_deg)
+
 
 def load_scene(path: Path) -> Scene:
     try:
@@ -152,45 +179,3 @@ def load_scene(path: Path) -> Scene:
     except (OSError, tomllib.TOMLDecodeError, msgspec.ValidationError, RecursionError) as error:
         cause = str(error).replace(" - at `$.", ", at `").replace("Object contains unknown field", "a scene has no key")
         raise SceneError(f"{path}: {cause}") from None
-
-
-def hall(seed: int = 0, *, blockers: int = 8, elements: int = 8, **changes: Any) -> Scene:
-    """A 30 x 20 m hall at 60 GHz with six line arrays on its walls. The seed also places the blockers."""
-    mounts = [(0.2, 0.2, 45), (29.8, 0.2, 135), (29.8, 19.8, -135), (0.2, 19.8, -45), (15, 0.2, 90), (15, 19.8, -90)]
-    array = Array("ula", elements)
-    aps = tuple(Ap(f"ap{n}", (x, y, 2.8), heading, array=array) for n, (x, y, heading) in enumerate(mounts, 1))
-    drawn = np.random.default_rng([seed, 1]).uniform([3, 3, 0.3], [27, 17, 0.9], (blockers, 3)).round(2).tolist()
-    scene = Scene(aps, seed=seed, blockers=tuple(Blocker(*values) for values in drawn))
-    return replace(scene, **changes)
-
-
-def house(seed: int = 0, *, floors: int = 1, **changes: Any) -> Scene:
-    """Six rooms of 4 x 4.5 m on each floor, at 2.4 GHz. Each has an AP by its outer wall that reports RSSI alone."""
-    rng = np.random.default_rng([seed, 1])
-    aps = [
-        Ap(
-            f"room{floor}{column}{row}",
-            (4 * column + round(rng.uniform(0.5, 3.5), 1), 0.6 + 7.8 * row, 1.0),
-            floor=floor,
-        )
-        for floor in range(floors)
-        for column in range(3)
-        for row in range(2)
-    ]
-    walls = Wall((4, 0), (4, 9), 4.0), Wall((8, 0), (8, 9), 4.0), Wall((0, 4.5), (12, 4.5), 4.0)
-    scene = Scene(
-        aps=tuple(aps),
-        size_m=(12.0, 9.0),
-        seed=seed,
-        frequency_ghz=2.4,
-        path_loss_exponent=2.2,
-        power_dbm=-19.0,
-        sensitivity_dbm=-97.0,
-        shadowing_db=3.0,
-        shadowing_length_m=1.7,
-        rssi_noise_db=2.0,
-        echo_loss_db=15.0,
-        floor_loss_db=12.0,
-        walls=walls,
-    )
-    return replace(scene, **changes)

@@ -7,7 +7,8 @@ import pytest
 import pytest_asyncio
 
 from fpsim import processes
-from fpsim.scene import Scene, hall
+from fpsim.rooms import hall
+from fpsim.scene import Scene
 from fpsim.site import Site
 
 

@@ -12,8 +12,9 @@ import msgpack
 import numpy as np
 from msgspec.structs import replace
 
-from fpsim import faults
-from fpsim.channel import Channel, Real, Snapshots
+from fpsim import faults, plane
+from fpsim.channel import Channel, Snapshots
+from fpsim.plane import Real
 from fpsim.scene import Ap, Scene
 
 Message = tuple[str, bytes]  # a topic, as `full_topic` takes it, and its payload
@@ -56,16 +57,24 @@ class World:
         self.offset_db = np.zeros(devices)
 
     def random_points(self, count: int) -> Real:
-        return self.scene.corner_m + self._rng.uniform(MARGIN_M, np.subtract(self.scene.size_m, MARGIN_M), (count, 2))
+        xy: Real = self._rng.uniform(MARGIN_M, np.subtract(self.scene.size_m, MARGIN_M), (count, 2))
+        xy += self.scene.corner_m
+        if (is_outdoors := ~self._is_indoors(xy)).any():
+            xy[is_outdoors] = self.random_points(int(is_outdoors.sum()))
+        return xy
 
     def grid_points(self, count: int) -> Real:
         """About `count` points on an even grid, in random order."""
         width, depth = self.scene.size_m
+        if outline := self.scene.outline:
+            xs, ys = np.transpose(outline)
+            count = round(count * width * depth / abs(xs @ np.roll(ys, 1) - ys @ np.roll(xs, 1)) * 2)
         columns = max(round((count * width / depth) ** 0.5), 1)
         columns = next((n for n in (columns, columns - 1, columns + 1) if n and count % n == 0), columns)
         rows = max(round(count / columns), 1)
         x, y = np.meshgrid((np.arange(columns) + 0.5) * width / columns, (np.arange(rows) + 0.5) * depth / rows)
-        return self._rng.permutation(np.column_stack([x.ravel(), y.ravel()]) + self.scene.corner_m)
+        xy = np.column_stack([x.ravel(), y.ravel()]) + self.scene.corner_m
+        return self._rng.permutation(xy[self._is_indoors(xy)])
 
     def pace(self, device: int, start: Real, end: Real) -> None:
         """Have one device walk to and fro."""
@@ -155,9 +164,15 @@ class World:
                     samples[row]["readings"][ap.id] = _reading(rssi, iq, row)
         return [sample for sample in samples if sample["readings"]]
 
+    def _is_indoors(self, xy: Real) -> plane.Mask:
+        return plane.is_within(xy, self.scene.outer_walls, MARGIN_M) if self.scene.outline else np.ones(len(xy), bool)
+
     def _move(self, seconds: float) -> None:
         """Walk each device towards its goal, and give it a new one on arrival."""
         self.time_s += seconds
+        if self.scene.outline:  # whoever would walk through a wall picks another goal, and meanwhile waits
+            is_barred = plane.crossings(self.xy, self._goal, self.scene.outer_walls) > 0
+            self._goal[is_barred] = self.xy[is_barred]
         gap = self._goal - self.xy
         distance, reach = np.linalg.norm(gap, axis=1), self.speed_m_s * seconds
         self.xy += gap * np.minimum(reach / (distance + 1e-12), 1)[:, None]
@@ -196,12 +211,19 @@ class World:
                 yield row, (f"{topic}/{self.devices[row]}", msgpack.packb(_reading(rssi, iq, row) | stamp))
 
     def _measure(self, ap: Ap, wrong: dict[str, float], xy: Real, floor: Any, db: Any) -> tuple[Real, Snapshots | None]:
-        x, y, z = ap.position
-        position, heading_deg = (x + wrong.get("moved", 0), y, z), ap.heading_deg + wrong.get("turned", 0)
+        mount_id = faults.swapped_with(self.faults, ap.id, self.time_s)
+        mount = next(other for other in self.scene.aps if other.id == mount_id) if mount_id != ap.id else ap
+        x, y, z = mount.position
+        position, heading_deg = (x + wrong.get("moved", 0), y, z), mount.heading_deg + wrong.get("turned", 0)
         mounted = replace(ap, position=position, heading_deg=heading_deg)
         rssi, iq = self.channel.measure(mounted, xy, floor, db + wrong.get("gain", 0))
         if "drop" in wrong:
             rssi[self._rng.random(len(xy)) < wrong["drop"]] = np.nan
+        if iq is not None and "replaced" in wrong:
+            turns = np.random.default_rng([self.scene.seed, 7, zlib.crc32(ap.id.encode())]).random((iq.shape[1], 1))
+            iq = (iq * np.exp(2j * np.pi * turns)).astype(np.complex64)
+        if iq is not None and "miswired" in wrong:
+            iq = iq[:, np.r_[1 : iq.shape[1] : 2, 0 : iq.shape[1] : 2]]
         if iq is not None and "mirrored" in wrong:
             iq = (iq.imag + 1j * iq.real).astype(np.complex64)
         if iq is not None and "corrupt" in wrong:

@@ -11,7 +11,7 @@ import tomli_w
 from fpsim import World
 from fpsim.site import Site
 from fpstream import Locator
-from fpstream.mapping.phase_calibration import with_angles
+from fpstream.mapping.directions import with_angles
 from fpstream.storage import recording
 from fpstream.tables.survey import write_survey
 from rig import config_of, fpstream, stored
@@ -25,7 +25,7 @@ def write_table(path, world, points):
     """Tables hold no snapshots, so all four get their angles. Returns each row's readings by AP."""
     site = config_of(ALL_HEAR).site
     with path.open("w") as file:
-        write_survey(file, with_angles(site, stored(site, world.survey(points, 1)), calibrate=False)[0], site.ap_ids)
+        write_survey(file, with_angles(site, stored(site, world.survey(points, 1))), site.ap_ids)
     rows = csv.DictReader(path.read_text().splitlines())
     return [{ap: {kind: float(row[f"{kind}:{ap}"]) for kind in ("rssi", "aoa")} for ap in site.ap_ids} for row in rows]
 

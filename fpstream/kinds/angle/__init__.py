@@ -7,7 +7,7 @@ import numpy as np
 from fpstream.kinds.angle import health
 from fpstream.kinds.angle.bearing import Bearing
 from fpstream.kinds.angle.trend import AngleTrend, fit_aoa, fit_elevation
-from fpstream.kinds.kind import ApFit, ApSurvey, Kind, Prediction, Trends, Trial, Verdict
+from fpstream.kinds.kind import RELEARNING, ApFit, ApSurvey, Kind, Prediction, Trends, Trial, Verdict
 from fpstream.model import limits
 from fpstream.model.geometry import Pose
 from fpstream.model.numeric import Real
@@ -33,7 +33,10 @@ class Aoa(Kind):
         return health.judge_angles(trial)
 
     def judge_survey(self, fit: ApFit) -> Verdict | None:
-        return health.judge_heading(fit)
+        return health.judge_mount(fit)
+
+    def is_relearned(self, before: ApFit, after: ApFit) -> bool:
+        return super().is_relearned(before, after) or health.is_remounted(before, after)
 
 
 class Elevation(Kind):
@@ -64,11 +67,16 @@ AOA = Aoa(
     stray_density=STRAY_DENSITY,
     correlation_steps=(0.0, 0.15, 0.5),
     advice={
-        "turned": "is turned {amount:+.1f}° from where the map has it. Turn it back, or survey again",
+        "turned": "is turned {amount:+.1f}° from where the map has it. " + RELEARNING,
         "mirrored": _MIRRORED,
-        "moved": "gives angles that no turn explains. Check whether it has been moved",
+        "moved": "gives angles that no turn explains. Check whether it has been moved, swapped or replaced. "
+        + RELEARNING,
     },
-    survey_advice={"turned": "is turned {amount:+.1f}° from its heading_deg. Correct that key", "mirrored": _MIRRORED},
+    survey_advice={
+        "turned": "is turned {amount:+.1f}° from its heading_deg",
+        "mirrored": _MIRRORED,
+        "miswired": "gives angles that fit no pose. Check the order of its antenna cables, its `array`, and its view",
+    },
 )
 ELEVATION = Elevation(
     number=2,

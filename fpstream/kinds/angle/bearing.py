@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fpstream.model.antenna import end_fire_stretch
-from fpstream.model.geometry import Pose
+from fpstream.model.geometry import Angles, Pose
 from fpstream.model.maths import shrunk_variance, student_t, student_t_weight, wrap_deg
 from fpstream.model.numeric import Mask, Real
 
 UNSURVEYED_DEG = 3.0  # the spread of a direct angle before any survey: mounting and element errors
 AGREE_DEG = 6.0  # twice that: the width within which angles agree on a pose
 DIRECT_SPREADS = 3.5  # an angle further than this from the direct path's is an echo's
+LEAST_DIRECT_SHARE = 0.25  # of an AP's angles, under which its array is not what the config says
 
 BIAS_TERMS = 5
 BIAS_DEG = 3.0  # the prior spread of each
@@ -37,10 +38,16 @@ class Bearing(NamedTuple):
         ideal_deg, terms = self.terms(xy)
         return ideal_deg + terms @ self.bias
 
+    def ideal_deg(self, xy: Real) -> Real:
+        return self._ideal_deg(self.pose.angles(xy))
+
+    def _ideal_deg(self, angles: Angles) -> Real:
+        return self.sign * (angles.elevation_deg if self.is_elevation else angles.aoa_deg)
+
     def terms(self, xy: Real) -> tuple[Real, Real]:
         """The ideal angle (...), and the shapes (..., BIAS_TERMS) of the bias: low harmonics of the `aoa`."""
         angles = self.pose.angles(xy)
-        ideal_deg = self.sign * (angles.elevation_deg if self.is_elevation else angles.aoa_deg)
+        ideal_deg = self._ideal_deg(angles)
         aoa = np.radians(angles.aoa_deg)
         if self.pose.is_line:
             turn = self.pose.turned(-1).angles(xy).aoa_deg - angles.aoa_deg
@@ -64,7 +71,12 @@ class Bearing(NamedTuple):
         return residual_deg, np.abs(residual_deg) < DIRECT_SPREADS * self.spread_deg
 
 
-def fit_bias(bearing: Bearing, xy: Real, angle_deg: Real, weight: Real) -> Bearing:
+class LearnedAngle(NamedTuple):
+    bearing: Bearing
+    direct_share: float
+
+
+def fit_bias(bearing: Bearing, xy: Real, angle_deg: Real, weight: Real) -> LearnedAngle:
     """The bias b and spread σ of the direct path, by expectation-maximisation against echoes from anywhere.
 
     A residual r with terms A has the density  share · t(r − A b; σ²) + (1 − share) · ECHO_DENSITY.
@@ -73,7 +85,7 @@ def fit_bias(bearing: Bearing, xy: Real, angle_deg: Real, weight: Real) -> Beari
     stretch = bearing.stretch(ideal_deg)
     residual_deg = wrap_deg(angle_deg - ideal_deg) / stretch
     terms = terms / stretch[:, None]
-    bias, variance, share = np.zeros(BIAS_TERMS), AGREE_DEG**2, PRIOR_DIRECT_SHARE
+    bias, variance, share = np.zeros(BIAS_TERMS), min(2 * bearing.spread_deg, AGREE_DEG) ** 2, PRIOR_DIRECT_SHARE
     for _ in range(FIT_ROUNDS):
         error_deg = residual_deg - terms @ bias
         density = share * student_t(error_deg, variance)
@@ -87,4 +99,4 @@ def fit_bias(bearing: Bearing, xy: Real, angle_deg: Real, weight: Real) -> Beari
         squares = np.full(round(freedom), robust @ error_deg**2 / freedom)
         variance = shrunk_variance(squares, UNSURVEYED_DEG**2, PRIOR_PLACES)
         share = float((direct.sum() + PRIOR_PLACES * PRIOR_DIRECT_SHARE) / (weight.sum() + PRIOR_PLACES))
-    return bearing._replace(bias=bias, spread_deg=float(np.sqrt(variance)))
+    return LearnedAngle(bearing._replace(bias=bias, spread_deg=float(np.sqrt(variance))), share)

@@ -1,8 +1,10 @@
 """Whether an AP has been turned, mirrored or moved."""
 
+import math
+
 import numpy as np
 
-from fpstream.kinds.angle.bearing import UNSURVEYED_DEG
+from fpstream.kinds.angle.bearing import LEAST_DIRECT_SHARE, UNSURVEYED_DEG
 from fpstream.kinds.kind import MIN_SPOTS, ApFit, Trial, Verdict
 from fpstream.model.maths import wrap_deg
 from fpstream.model.numeric import Real
@@ -16,6 +18,9 @@ MIRROR_SLACK_DEG = 6.0  # mirroring doubles the heading's error
 TURN_DOUBTS = 4.5  # standard errors; many, because every AP is judged every second
 MEDIAN_ERROR = 1.86  # a median's standard error is this times the median absolute deviation, over √n
 MIN_RESPONSE = 0.2  # toward end-fire, a turn hardly changes a line array's angle
+MOVED_M = 0.4  # between two maps' fits of an AP; more than they differ by chance
+PHASES_A_TURN = 15.0  # degrees of an element's phase that are as much of a change as one of heading
+WELL_SEEN_PLACES, WELL_SEEN_TRAFFIC = 15, 200
 
 # Shares of the angles that fit an explanation.
 TURNED_SHARE = 0.5
@@ -24,11 +29,30 @@ MIRRORED_LEAD = 0.4  # over the share that fits as it is, for the same reason
 MOVED_SHARE = 0.22  # under this, too few fit for blockers to be the cause
 
 
-def judge_heading(fit: ApFit) -> Verdict | None:
+def judge_mount(fit: ApFit) -> Verdict | None:
     turn_deg = abs(fit.heading_error_deg or 0)
+    is_well_seen = fit.places >= WELL_SEEN_PLACES or fit.traffic >= WELL_SEEN_TRAFFIC
+    if is_well_seen and fit.direct_share is not None and fit.direct_share < LEAST_DIRECT_SHARE:
+        return Verdict("miswired")
     if fit.mirrored or turn_deg > HALF_TURN_DEG:
         return Verdict("mirrored")
     return Verdict("turned", fit.heading_error_deg) if turn_deg > SURVEY_TURN_DEG else None
+
+
+def is_remounted(before: ApFit, after: ApFit) -> bool:
+    if not (before.mount and after.mount):
+        return before.mount != after.mount
+    turns_deg = [(after.mount.heading_deg or 0) - (before.mount.heading_deg or 0)]
+    turns_deg += [
+        (new - old) / PHASES_A_TURN
+        for old, new in zip(before.element_phases_deg or (), after.element_phases_deg or (), strict=False)
+    ]
+    is_turned = np.abs(wrap_deg(np.array(turns_deg))).max() > TURN_DEG / 2
+    return bool(
+        is_turned
+        or math.dist(before.mount.position, after.mount.position) > MOVED_M
+        or before.mirrored != after.mirrored
+    )
 
 
 def judge_angles(trial: Trial) -> Verdict | None:
@@ -60,7 +84,7 @@ def _turns_deg(trial: Trial) -> Real:
     """The turn of the AP that would explain each residual."""
     xy, pose = trial.seen.xy, trial.pose
     response = np.full(len(xy), -1.0)  # of the angle, to a turn of one degree
-    if trial.ap.heading_deg is not None:
+    if trial.ap.heading_deg is not None or trial.fit.mount:
         response = wrap_deg(pose.turned(1).angles(xy).aoa_deg - pose.angles(xy).aoa_deg)
     response = np.where(np.abs(response) < MIN_RESPONSE, -MIN_RESPONSE, response)
     turns_deg: Real = trial.seen.residual["aoa"] * (-1 if trial.fit.mirrored else 1) / response

@@ -61,8 +61,8 @@ def _votes(pose: Pose, offsets: Real, headings_deg: Real, angle_deg: Real, width
     turned = (offsets @ (1, 1j))[:, None] * np.exp(-1j * np.radians(headings_deg))[:, None]
     at_origin = pose._replace(x=0.0, y=0.0, heading_deg=0.0)
     ideal_deg = at_origin.angles(np.stack([turned.real, turned.imag], axis=-1)).aoa_deg
-    plain = _agreement(angle_deg - ideal_deg, width_deg) + UNMIRRORED_BONUS
-    mirrored = _agreement(angle_deg + ideal_deg, width_deg)
+    plain = agreement(angle_deg - ideal_deg, width_deg) + UNMIRRORED_BONUS
+    mirrored = agreement(angle_deg + ideal_deg, width_deg)
     votes: Real = np.array([plain, mirrored]) + FACING_BONUS * (turned.real > 0).mean(axis=-1)
     return votes
 
@@ -84,12 +84,12 @@ def _refined(start: Bearing, xy: Real, angle_deg: Real, search: _Search, *, may_
     for scale_deg in (search.width_deg, FINAL_SCALE_DEG):
         fit = scipy.optimize.least_squares(misfit, change, loss="cauchy", f_scale=scale_deg, max_nfev=FIT_EVALUATIONS)
         change = fit.x
-    if _agreement(misfit(change), 2 * AGREE_DEG) < MIN_DIRECT_SHARE + len(change) / len(xy):
+    if agreement(misfit(change), 2 * AGREE_DEG) < MIN_DIRECT_SHARE + len(change) / len(xy):
         return None
     return start._replace(pose=changed(*change))
 
 
-def _agreement(error_deg: Real, width_deg: float) -> Real:
+def agreement(error_deg: Real, width_deg: float) -> Real:
     """The mean along the last axis of 1 / (1 + (e / width)²): a soft share of the errors that are small."""
-    agreement: Real = (1 / (1 + (wrap_deg(error_deg) / width_deg) ** 2)).mean(axis=-1)
-    return agreement
+    share: Real = (1 / (1 + (wrap_deg(error_deg) / width_deg) ** 2)).mean(axis=-1)
+    return share

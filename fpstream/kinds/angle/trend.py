@@ -7,9 +7,8 @@ import scipy
 from msgspec.structs import replace
 
 from fpstream.kinds.angle import echoes
-from fpstream.kinds.angle.bearing import DIRECT_SPREADS, UNSURVEYED_DEG, Bearing, fit_bias
-from fpstream.kinds.angle.pose_search import fit_pose
-from fpstream.kinds.kind import ApFit, ApSurvey, Measured, Patch, Residuals
+from fpstream.kinds.angle.bearing import DIRECT_SPREADS, UNSURVEYED_DEG, Bearing, LearnedAngle, fit_bias
+from fpstream.kinds.kind import ApFit, ApSurvey, Measured, Mount, Patch, Residuals
 from fpstream.kinds.paths import Path, planes
 from fpstream.model.maths import repeat_squares, shrunk_variance, wrap_deg
 from fpstream.model.numeric import Index, Mask, Real, Records
@@ -45,6 +44,7 @@ class AngleTrend:
     echo_share: Real
     residuals: Residuals  # of the direct path, in degrees at broadside
     is_sine: bool
+    prior_share: float | None  # of the direct path, in the traffic
 
     def paths(self, patch: Patch) -> Records:
         """The direct path, then the echoes. What their weights leave of 1 is the chance of a stray."""
@@ -70,18 +70,16 @@ class AngleTrend:
         return paths.reshape(*patch.residual.shape, -1)
 
     def describe(self, fit: ApFit, variance: float) -> ApFit:
-        if not self.bearing or self.bearing.is_elevation or not len(self.place):
+        if not self.bearing or self.bearing.is_elevation or not (len(self.place) or self.prior_share):
             return fit
-        error_deg = None
-        if self.ap.heading_deg is not None:
-            error_deg = round(float(wrap_deg(np.array(self.bearing.heading_deg - self.ap.heading_deg))), 2)
+        pose = self.bearing.pose
         may_face_away = self.is_sine and not self.ap.position  # seen from behind, a sound line array looks mirrored
         return replace(
             fit,
-            heading_error_deg=error_deg,
+            mount=Mount((pose.x, pose.y, pose.height_m), self.bearing.heading_deg, pose.tilt_deg, pose.roll_deg),
             mirrored=self.bearing.sign < 0 and not may_face_away,
             angle_spread_deg=round(self.bearing.spread_deg, 2),
-            direct_share=round(float(self.direct_share.mean()), 2),
+            direct_share=round(self.prior_share or float(self.direct_share.mean()), 2),
         )
 
     def _direct_path(self, patch: Patch, here: Index) -> Records:
@@ -97,7 +95,7 @@ class AngleTrend:
             raised = bearing._replace(pose=bearing.pose._replace(height_m=bearing.pose.height_m + HEIGHT_SPREAD_M))
             variance += wrap_deg(raised.angle_deg(patch.xy) - trend_deg) ** 2
         paths = planes(wrap_deg(trend_deg + patch.residual * stretch), variance, patch.cell_m, period=360.0)
-        prior_share = UNSURVEYED_DIRECT_SHARE if patch.is_own_floor else 0.0
+        prior_share = (self.prior_share or UNSURVEYED_DIRECT_SHARE) if patch.is_own_floor else 0.0
         paths["weight"] = (self.direct_share[here].sum() + PRIOR_PLACES * prior_share) / (len(here) + PRIOR_PLACES)
         return paths
 
@@ -111,23 +109,22 @@ class AngleTrend:
 
 
 def fit_aoa(survey: ApSurvey, places: Places) -> AngleTrend | None:
-    """None for an AP with neither a heading nor angles in the survey."""
-    measured = survey.measured["aoa"]
-    if not len(measured.place) and survey.ap.heading_deg is None:
+    """None for an AP with neither a heading nor angles to learn from."""
+    measured, learned = survey.measured["aoa"], survey.learned.get("aoa")
+    if not len(measured.place) and not learned and survey.ap.heading_deg is None:
         return None
-    place, member = np.unique(measured.place, return_inverse=True)
-    usual_deg = echoes.commonest_deg(member, measured.value, len(place))
-    in_view = _in_view(survey.ap, places.floor[place])
-    bearing = fit_pose(survey.ap, survey.pose, places.xy[place[in_view]], usual_deg[in_view])
-    return _fit(survey, places, measured, bearing)
+    configured = None if survey.ap.heading_deg is None else Bearing(survey.pose)
+    return _fit(survey, places, measured, learned, configured)
 
 
 def fit_elevation(survey: ApSurvey, places: Places, aoa: AngleTrend) -> AngleTrend | None:
     """From the pose that the `aoa` gave. None for a line array, and for an AP that the survey shows to send none."""
-    measured = survey.measured["elevation"]
-    if survey.pose.is_line or (len(survey.heard) and not len(measured.place)):
+    measured, learned = survey.measured["elevation"], survey.learned.get("elevation")
+    if survey.pose.is_line or ((len(survey.heard) or survey.has_traffic) and not len(measured.place) and not learned):
         return None
-    return _fit(survey, places, measured, Bearing(aoa.bearing.pose, is_elevation=True) if aoa.bearing else None)
+    return _fit(
+        survey, places, measured, learned, Bearing(aoa.bearing.pose, is_elevation=True) if aoa.bearing else None
+    )
 
 
 def _in_view(ap: AccessPoint, floor: Index) -> Mask:
@@ -135,8 +132,11 @@ def _in_view(ap: AccessPoint, floor: Index) -> Mask:
     return floor == ap.floor if ap.position else np.ones(len(floor), bool)
 
 
-def _fit(survey: ApSurvey, places: Places, measured: Measured, bearing: Bearing | None) -> AngleTrend:
-    """Fit the bias, and then sort each place's angles into the direct path's and an echo's."""
+def _fit(
+    survey: ApSurvey, places: Places, measured: Measured, learned: LearnedAngle | None, otherwise: Bearing | None
+) -> AngleTrend:
+    """Fit the bias, unless traffic has shown it, and sort each place's angles into the direct path's and an echo's."""
+    bearing = learned.bearing if learned else otherwise
     angle_deg, xy = measured.value, places.xy[measured.place]
     place, member, counts = np.unique(measured.place, return_inverse=True, return_counts=True)
     in_view = np.flatnonzero(_in_view(survey.ap, places.floor[measured.place]))
@@ -144,7 +144,8 @@ def _fit(survey: ApSurvey, places: Places, measured: Measured, bearing: Bearing 
     if bearing and len(in_view):
         some = np.random.default_rng(0).permutation(in_view)[:FIT_SAMPLES]
         weight = repeat_weight(counts)[member[some]] / np.bincount(member[some])[member[some]]
-        bearing = fit_bias(bearing, xy[some], angle_deg[some], weight)
+        if not (learned and survey.has_traffic):
+            bearing = fit_bias(bearing, xy[some], angle_deg[some], weight).bearing
         residual_deg[in_view], is_direct[in_view] = bearing.split(xy[in_view], angle_deg[in_view])
     spread_deg = bearing.spread_deg if bearing else UNSURVEYED_DEG
 
@@ -174,4 +175,5 @@ def _fit(survey: ApSurvey, places: Places, measured: Measured, bearing: Bearing 
         echo_share=np.bincount(member, is_echo, len(place)) / counts,
         residuals=residuals,
         is_sine=survey.pose.is_line,
+        prior_share=learned.direct_share if learned and survey.has_traffic else None,
     )

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from fpstream.kinds.kind import ApSurvey, Kind, Prediction, Trends, Trial, Verdict
-from fpstream.kinds.rssi.health import judge_gain
+from fpstream.kinds.kind import RELEARNING, ApFit, ApSurvey, Kind, Prediction, Trends, Trial, Verdict
+from fpstream.kinds.rssi.health import GAIN_DB, judge_gain, level_dbm
 from fpstream.kinds.rssi.path_loss import PathLoss
 from fpstream.kinds.rssi.trend import fit_trends
 from fpstream.model.geometry import Pose
@@ -31,6 +31,9 @@ class Rssi(Kind):
     def judge(self, trial: Trial) -> Verdict | None:
         return judge_gain(trial)
 
+    def is_relearned(self, before: ApFit, after: ApFit) -> bool:
+        return super().is_relearned(before, after) or abs(level_dbm(after) - level_dbm(before)) > GAIN_DB / 2
+
 
 RSSI = Rssi(
     number=0,
@@ -39,5 +42,7 @@ RSSI = Rssi(
     out_of_range_advice='If it means "not heard", name it with --not-heard',
     correlation=0.06,  # a body or a wall shades several APs at once
     correlation_steps=(0.0, 0.02, 0.06, 0.15, 0.4),
-    advice={"gain": "reads {amount:+.1f} dB from the map. Check its antenna and what stands in front of it"},
+    advice={
+        "gain": "reads {amount:+.1f} dB from the map. Check its antenna and what stands in front of it. " + RELEARNING
+    },
 )

@@ -57,15 +57,35 @@ class PathLoss(NamedTuple):
     coefficients: Coefficients = PRIOR
 
     def rssi_dbm(self, xy: Real, floor: Index | int) -> Real:
-        design = _design(xy - (self.x, self.y), self.height_m, np.asarray(floor) - self.floor)
+        design = design_of(xy - (self.x, self.y), self.height_m, np.asarray(floor) - self.floor)
         rssi_dbm: Real = design @ np.array(self.coefficients)
         return rssi_dbm
 
+    def louder(self, by_db: float) -> "PathLoss":
+        coefficients = self.coefficients
+        return self._replace(coefficients=coefficients._replace(rssi_1m_dbm=coefficients.rssi_1m_dbm + by_db))
 
-def fit_path_loss(source: PathLoss, levels: Levels) -> PathLoss:
-    """The coefficients for a source at a known place."""
-    design = _design(levels.xy - (source.x, source.y), source.height_m, levels.floor - source.floor)
-    (coefficients,), _ = _regress(design[None], levels.rssi_dbm, levels.weight, ROBUST_PASSES)
+
+class LearnedLevel(NamedTuple):
+    """What traffic shows of one AP."""
+
+    path_loss: PathLoss
+    spread_db: float  # of a reading about it
+    threshold_dbm: float  # under which the AP reports nothing
+    lost_share: float  # of the packets above that
+
+    def chance(self, rssi_dbm: Real) -> Real:
+        """Of being heard, at an expected level."""
+        chance: Real = (1 - self.lost_share) * scipy.special.ndtr((rssi_dbm - self.threshold_dbm) / self.spread_db)
+        return chance
+
+
+def fit_path_loss(source: PathLoss, levels: Levels, spread: Coefficients = PRIOR_SPREAD) -> PathLoss:
+    """The coefficients for a source at a known place. Those that it has are the prior's mean."""
+    design = design_of(levels.xy - (source.x, source.y), source.height_m, levels.floor - source.floor)
+    (coefficients,), _ = _regress(
+        design[None], levels.rssi_dbm, levels.weight, ROBUST_PASSES, source.coefficients, spread
+    )
     return source._replace(coefficients=Coefficients(*coefficients.tolist()))
 
 
@@ -86,9 +106,9 @@ def find_source(heard: Levels, silent: Where, weakest_dbm: float, spacing_m: flo
     centre = start
     for step in SEARCH_STEPS:
         candidates = centre + stencil * step * reach_m
-        design = _design(heard.xy[loud] - candidates[:, None], UNPLACED_HEIGHT_M, heard.floor[loud] - floor)
+        design = design_of(heard.xy[loud] - candidates[:, None], UNPLACED_HEIGHT_M, heard.floor[loud] - floor)
         coefficients, cost = _regress(design, heard.rssi_dbm[loud], heard.weight[loud], passes=1)
-        design = _design(silent.xy[quiet] - candidates[:, None], UNPLACED_HEIGHT_M, silent.floor[quiet] - floor)
+        design = design_of(silent.xy[quiet] - candidates[:, None], UNPLACED_HEIGHT_M, silent.floor[quiet] - floor)
         above_db = _predict(design, coefficients) - weakest_dbm
         unheard = MISSED_SHARE + (1 - MISSED_SHARE) * scipy.special.expit(1 - above_db / EDGE_DB)
         cost -= 2 * np.log(unheard).sum(axis=1) * len(loud) / len(by_strength)  # thinned as the loud places were
@@ -98,7 +118,7 @@ def find_source(heard: Levels, silent: Where, weakest_dbm: float, spacing_m: flo
     return fit_path_loss(PathLoss(x, y, UNPLACED_HEIGHT_M, floor), heard)
 
 
-def _design(offsets: Real, height_m: float, storeys: Index) -> Real:
+def design_of(offsets: Real, height_m: Real | float, storeys: Real | Index) -> Real:
     """(..., 3) what each of the Coefficients is multiplied by."""
     squared_m2 = offsets[..., 0] ** 2 + offsets[..., 1] ** 2 + (storeys * FLOOR_HEIGHT_M - height_m) ** 2
     distance_db = 5 * np.log10(np.maximum(squared_m2, NEAR_FIELD_M**2))
@@ -109,18 +129,25 @@ def _predict(design: Real, coefficients: Real) -> Real:
     return (design @ coefficients[..., None])[..., 0]
 
 
-def _regress(design: Real, rssi_dbm: Real, weight: Real, passes: int) -> tuple[Real, Real]:
+def _regress(
+    design: Real,
+    rssi_dbm: Real,
+    weight: Real,
+    passes: int,
+    prior: Coefficients = PRIOR,
+    spread: Coefficients = PRIOR_SPREAD,
+) -> tuple[Real, Real]:
     """Robust ridge regression for C designs (C, N, 3). Returns the coefficients (C, 3), and −2 log posterior (C,).
 
     Each pass solves (Aᵀ W A + Λ) c = Aᵀ W y + Λ c₀, with W from Student's t of the last pass's misfit.
     """
-    firmness = 1 / np.square(PRIOR_SPREAD)
+    firmness = 1 / np.square(spread)
     misfit = np.ones(design.shape[:2])
     for _ in range(passes):
         precision = weight / SHADOWING_DB**2 * student_t_weight(misfit, SHADOWING_TAIL)
         weighted = design.transpose(0, 2, 1) * precision[:, None]
-        target = weighted @ rssi_dbm + firmness * PRIOR
+        target = weighted @ rssi_dbm + firmness * prior
         coefficients = np.linalg.solve(weighted @ design + np.diag(firmness), target[..., None])[..., 0]
         misfit = ((rssi_dbm - _predict(design, coefficients)) / SHADOWING_DB) ** 2
     of_data = (SHADOWING_TAIL + 1) * np.log1p(misfit / SHADOWING_TAIL) @ weight
-    return coefficients, of_data + (coefficients - PRIOR) ** 2 @ firmness
+    return coefficients, of_data + (coefficients - prior) ** 2 @ firmness

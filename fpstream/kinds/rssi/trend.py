@@ -13,6 +13,7 @@ from fpstream.kinds.rssi.path_loss import (
     PRIOR,
     UNPLACED_HEIGHT_M,
     Coefficients,
+    LearnedLevel,
     Levels,
     PathLoss,
     Where,
@@ -24,6 +25,7 @@ from fpstream.model.numeric import Index, Real, Records
 from fpstream.model.places import MIN_REPEATS, Places, repeat_weight
 
 UNSURVEYED_DB = 7.0  # shadowing, and a level at 1 m that is only a guess
+LEARNED_SPREAD = Coefficients(3.0, 0.4, 3.0)  # how far a survey may be from what traffic has shown
 LEAST_SPREAD_DB = 0.5  # RSSI is mostly reported in whole dB
 DEFAULT_WEAKEST_DBM = -95.0  # a usual sensitivity
 WEAKEST_QUANTILE = 0.02  # passes over a few freak readings
@@ -46,6 +48,7 @@ class RssiTrend:
     usual_dbm: float | None  # the trend's mean over the places that measured it
     growth: float  # the share by which the variance grows for each dB above that
     from_pose: PathLoss | None = None  # what holds where the survey has not been
+    learned: LearnedLevel | None = None
     is_sine: bool = False
 
     def paths(self, patch: Patch) -> Records:
@@ -55,12 +58,14 @@ class RssiTrend:
             variance = variance * np.clip(1 + self.growth * (rssi_dbm - self.usual_dbm), *GROWTH_LIMITS)
         if self.from_pose:
             rssi_dbm += patch.unvisited * (self.from_pose.rssi_dbm(patch.xy, patch.floor) - rssi_dbm)
-            variance = variance + patch.unvisited * np.maximum(UNSURVEYED_DB**2 - variance, 0)
+            variance = variance + patch.unvisited * np.maximum(_unsurveyed_db(self.learned) ** 2 - variance, 0)
         return planes(rssi_dbm, variance, patch.cell_m)[..., None]
 
     def describe(self, fit: ApFit, variance: float) -> ApFit:
         fit = replace(fit, rssi_spread_db=round(variance**0.5, 2))
-        if self.usual_dbm is None:
+        if self.learned:
+            fit = replace(fit, threshold_dbm=round(self.learned.threshold_dbm, 1))
+        elif self.usual_dbm is None:
             return fit
         fitted = self.path_loss.coefficients
         return replace(fit, rssi_1m_dbm=round(fitted.rssi_1m_dbm, 2), exponent=round(fitted.exponent, 2))
@@ -79,13 +84,17 @@ class _OwnFit(NamedTuple):
 
 def weakest_level_dbm(surveys: Sequence[ApSurvey]) -> float:
     rssi_dbm = np.concatenate([survey.measured["rssi"].value for survey in surveys])
-    return float(np.quantile(rssi_dbm, WEAKEST_QUANTILE)) if len(rssi_dbm) else DEFAULT_WEAKEST_DBM
+    if len(rssi_dbm):
+        return float(np.quantile(rssi_dbm, WEAKEST_QUANTILE))
+    thresholds_dbm = (level.threshold_dbm for survey in surveys if (level := survey.learned.get("rssi")))
+    return min(thresholds_dbm, default=DEFAULT_WEAKEST_DBM)
 
 
 def fit_trends(surveys: Sequence[ApSurvey], places: Places) -> list[RssiTrend | None]:
     """None for an AP with neither a position nor a reading. APs with few readings lean on the site's scatter."""
     weakest_dbm = weakest_level_dbm(surveys)
-    fits = [_fit_alone(survey, places, weakest_dbm) for survey in surveys]
+    learned = _at_the_surveys_level(surveys, places)
+    fits = [_fit_alone(survey, places, weakest_dbm, level) for survey, level in zip(surveys, learned, strict=True)]
     known = [fit for fit in fits if fit]
     site_variance = shrunk_variance(np.concatenate([[], *map(_squares, known)]), UNSURVEYED_DB**2, SITE_PRIOR_PLACES)
     repeats_db2 = np.concatenate([[], *(fit.repeats_db2 for fit in known)])
@@ -96,26 +105,46 @@ def fit_trends(surveys: Sequence[ApSurvey], places: Places) -> list[RssiTrend | 
         [fit for fit, survey in zip(fits, surveys, strict=True) if fit and survey.ap.position], places
     )
 
-    def pooled(fit: _OwnFit, survey: ApSurvey) -> RssiTrend:
+    def pooled(fit: _OwnFit, survey: ApSurvey, level: LearnedLevel | None) -> RssiTrend:
         noise = shrunk_variance(fit.repeats_db2, site_noise, AP_PRIOR_REPEATS) if site_noise else 0.0
-        variance, usual_dbm = UNSURVEYED_DB**2, None
+        variance, usual_dbm = _unsurveyed_db(level) ** 2, None
         if len(fit.place):
             variance = max(shrunk_variance(_squares(fit), site_variance, AP_PRIOR_PLACES), LEAST_SPREAD_DB**2)
             usual_dbm = float(fit.trend_dbm.mean())
         from_pose = fit.path_loss._replace(coefficients=shared) if survey.ap.position else None
+        from_pose = level.path_loss if level else from_pose
         path_loss = from_pose if from_pose and not len(fit.place) else fit.path_loss
         residuals = Residuals(fit.place, fit.residual_db, fit.weight, variance, noise)
-        return RssiTrend(path_loss, residuals, usual_dbm, growth, from_pose)
+        return RssiTrend(path_loss, residuals, usual_dbm, growth, from_pose, level)
 
-    return [pooled(fit, survey) if fit else None for fit, survey in zip(fits, surveys, strict=True)]
+    return [fit and pooled(fit, *its) for fit, *its in zip(fits, surveys, learned, strict=True)]
 
 
-def _fit_alone(survey: ApSurvey, places: Places, weakest_dbm: float) -> _OwnFit | None:
+def _unsurveyed_db(learned: LearnedLevel | None) -> float:
+    return learned.spread_db if learned else UNSURVEYED_DB
+
+
+def _at_the_surveys_level(surveys: Sequence[ApSurvey], places: Places) -> list[LearnedLevel | None]:
+    """What traffic has shown, shifted by how much stronger the survey's device is than the usual one."""
+    learned: list[LearnedLevel | None] = [survey.learned.get("rssi") for survey in surveys]
+    excess_db = [np.empty(0)]
+    for survey, level in zip(surveys, learned, strict=True):
+        if level:
+            place, rssi_dbm = survey.measured["rssi"]
+            excess_db.append(rssi_dbm - level.path_loss.rssi_dbm(places.xy[place], places.floor[place]))
+    every_db = np.concatenate(excess_db)
+    shift_db = float(every_db.mean()) if len(every_db) else 0.0
+    return [level and level._replace(path_loss=level.path_loss.louder(shift_db)) for level in learned]
+
+
+def _fit_alone(survey: ApSurvey, places: Places, weakest_dbm: float, learned: LearnedLevel | None) -> _OwnFit | None:
     measured, pose, heard = survey.measured["rssi"], survey.pose, np.unique(survey.heard)
     place, member, counts = np.unique(measured.place, return_inverse=True, return_counts=True)
     mean_dbm = group_means(member, measured.value)
     levels = Levels(places.xy[place], places.floor[place], mean_dbm, repeat_weight(counts))
-    if survey.ap.position:
+    if learned:
+        path_loss = fit_path_loss(learned.path_loss, levels, LEARNED_SPREAD)
+    elif survey.ap.position:
         path_loss = fit_path_loss(PathLoss(pose.x, pose.y, pose.height_m, survey.ap.floor), levels)
     elif len(place):
         silent = Where(np.delete(places.xy, heard, axis=0), np.delete(places.floor, heard))

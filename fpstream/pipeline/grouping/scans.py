@@ -3,7 +3,9 @@
 import math
 from itertools import chain
 
-from fpstream.model.observations import MOSTLY_NEW, Observation, Scans, Timing, Transmissions
+import numpy as np
+
+from fpstream.model.observations import MOSTLY_NEW, Observation, Reading, Scans, Timing, Transmissions
 from fpstream.pipeline.grouping.group import Group
 from fpstream.pipeline.liveness import members
 from fpstream.pipeline.timing.pace import Paces
@@ -13,29 +15,32 @@ MAX_UNSEEN_S = 0.3  # older readings count for little in any case
 
 
 def transmissions_of(groups: list[Group], paces: Paces) -> Transmissions:
-    scans, timings = [], []
+    scans, timings, signals = [], [], []
     for group in groups:
         timing = Timing(group.time_s, group.novelty, group.silence_counts, max(group.doubt_s, paces.doubt_s))
         timing.is_told = group.is_told
+        readings = group.readings | group.earlier if group.earlier else group.readings
+        signals += [reading.signal for reading in readings.values() if reading.observations]
         if group.earlier or group.is_spread:
-            scan = _with_ages(group)
+            scan = _with_ages(readings, group.time_s)
             timing.doubt_s = math.hypot(timing.doubt_s, _unseen_s(group))
         else:
-            scan = [*chain.from_iterable([reading.observations for reading in group.readings.values()])]
+            scan = [*chain.from_iterable([reading.observations for reading in readings.values()])]
         if group.missing:
             scan.extend(map(Observation.unknown, members(group.missing)))
         if paces.any_smoothed:
             timing.smoothing_s = max(paces.of[ap].smoothing_s for ap in group.readings)
         scans.append(scan)
         timings.append(timing)
-    return Transmissions([group.device for group in groups], Timing.array(timings), Scans.of(scans))
+    packed = Scans.of(scans, np.frombuffer(bytearray().join(signals), np.complex64))
+    return Transmissions([group.device for group in groups], Timing.array(timings), packed)
 
 
-def _with_ages(group: Group) -> list[Observation]:
+def _with_ages(readings: dict[int, Reading], time_s: float) -> list[Observation]:
     return [
-        Observation(ap, observation.kind, observation.value, observation.variance, group.time_s - reading.time_s)
-        for ap, reading in (group.readings | (group.earlier or {})).items()
-        for observation in reading.observations
+        Observation(ap, one.kind, one.value, one.variance, time_s - reading.time_s, one.signal_size)
+        for ap, reading in readings.items()
+        for one in reading.observations
     ]
 
 

@@ -1,4 +1,4 @@
-"""Keeps the live map current: rebuilds it when the survey has changed, and swaps in the newest stored version."""
+"""Keeps the live map current: rebuilds it when the survey or the traffic has news, and swaps in the newest stored version."""
 
 import asyncio
 import contextlib
@@ -16,6 +16,7 @@ from fpstream.service.logs import Sparing, log
 from fpstream.service.survey import rebuild
 from fpstream.service.survey.rebuilder import run_rebuild
 from fpstream.service.survey.store import Store
+from fpstream.service.survey.traffic_keeper import TrafficKeeper
 from fpstream.storage import maps, samples
 
 POLL_S = 1.0  # commands change the store from other processes
@@ -28,6 +29,7 @@ class MapKeeper:
     def __init__(self, config: Config, pipeline: Pipeline, store: Store) -> None:
         self.config = config
         self._pipeline, self._store, self._site_key = pipeline, store, maps.site_key(pipeline.site)
+        self._traffic = TrafficKeeper(pipeline, store.database.folder)
         self.on_change: Callable[[], None] = lambda: None
         self.on_map: Callable[[int, bytes], None] = lambda version, data: None
         self.counts = samples.Counts(0, 0, 0)
@@ -75,6 +77,7 @@ class MapKeeper:
         def state(sql: sqlite3.Connection) -> tuple[samples.Counts, list[maps.Version]]:
             return samples.counts(sql), maps.versions(sql)
 
+        await self._traffic.switch(on=self.config.map.learn_from_traffic)
         counts, kept = await self._store.run(state)
         if counts != self.counts:
             self.counts, self._changed_s = counts, time.monotonic()
@@ -95,22 +98,43 @@ class MapKeeper:
             self.on_change()
 
     def _is_stale(self) -> bool:
+        if self._is_learning and self._traffic.has_news():
+            return True
         if self.counts.revision == self._rejected_revision:
             return False
         if not (newest := self._newest):
             return self.counts.samples > 0
-        return self.counts.revision != newest.revision or self._damaged or newest.site != self._site_key
+        return (
+            self.counts.revision != newest.revision
+            or self._damaged
+            or newest.site != self._site_key
+            or self._must_unlearn
+        )
+
+    @property
+    def _is_learning(self) -> bool:
+        """Traffic does not undo a rollback."""
+        return not (self._newest and self._newest.is_rollback)
+
+    @property
+    def _must_unlearn(self) -> bool:
+        radio_map = self._pipeline.map
+        return bool(
+            radio_map and radio_map.header.traffic and self._is_learning and not self.config.map.learn_from_traffic
+        )
 
     def _is_due(self, now_s: float) -> bool:
         newest = self._newest
         eager = not newest or self._damaged or newest.removals != self.counts.removals
         eager = eager or bool(newest and self.counts.samples > EAGER_GROWTH * newest.samples)
+        eager = eager or self._must_unlearn or (self._is_learning and self._traffic.has_news(urgent=True))
         waited = now_s - self._built_s >= self.config.map.rebuild_every_s
         return now_s >= self._retry_at_s and (waited or (eager and now_s - self._changed_s >= QUIET_S))
 
     async def _rebuild(self) -> None:
         started_s, revision, storage = time.monotonic(), self.counts.revision, self.config.storage
         self._built_s = started_s
+        await self._traffic.save()
         code, cause = await run_rebuild(rebuild.Job(self._pipeline.site, storage.dir, storage.keep_maps))
         self.rebuild_s = time.monotonic() - started_s
         outcome = {0: "ok", rebuild.REJECTED: "rejected"}.get(code, "failed")

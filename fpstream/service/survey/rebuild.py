@@ -15,11 +15,12 @@ import msgspec
 
 from fpstream.mapping.assemble import can_map
 from fpstream.mapping.build import build_map
-from fpstream.model.errors import FpstreamError, MapError
+from fpstream.model.errors import FpstreamError, MapError, StoreError
+from fpstream.model.observations import Traffic
 from fpstream.model.site import Site
 from fpstream.radiomap.file import decode_map, encode_map
 from fpstream.service import children
-from fpstream.storage import maps, samples
+from fpstream.storage import maps, samples, traffic
 from fpstream.storage.database import Database
 from fpstream.tables.csvfile import some
 
@@ -48,15 +49,24 @@ def rebuild(job: Job) -> int:
                 previous = decode_map(maps.read(database.folder, kept[0].version))
         entry, data = maps.Version(0, time.time(), 0, counts.revision, counts.removals, key), b""
         if can_map(site, survey):
-            radio_map = build_map(site, survey, previous)
+            radio_map = build_map(site, survey, previous, _traffic(database.folder, site))
             radio_map = radio_map.with_header(
                 quality=msgspec.structs.replace(radio_map.header.quality, orphaned_aps=orphaned)
             )
-            entry = entry._replace(samples=radio_map.header.samples, error_m=radio_map.header.quality.mean_m)
+            header = radio_map.header
+            note = f"with {header.traffic} scans of traffic" if header.traffic else ""
+            entry = entry._replace(samples=header.samples, error_m=header.quality.mean_m, note=note)
             data = encode_map(radio_map)
         elif orphaned:
             raise MapError(f"the survey is of {some(orphaned)}, which the config lacks. {samples.RENAME}")
         return maps.add(database, entry, data, job.keep)
+
+
+def _traffic(folder: Path, site: Site) -> Traffic | None:
+    with contextlib.suppress(StoreError):  # the daemon has said so
+        if stored := traffic.load(folder, site):
+            return stored.traffic
+    return None
 
 
 def main() -> None:

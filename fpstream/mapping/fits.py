@@ -1,0 +1,51 @@
+"""What a build has learned of each AP, in the config's terms."""
+
+import math
+
+import numpy as np
+from msgspec.structs import replace
+
+from fpstream.direction.finder import errors_of
+from fpstream.kinds.kind import ApFit, Mount
+from fpstream.mapping.directions import configured_gains
+from fpstream.mapping.echoes.reflectors import reflectors_of
+from fpstream.mapping.knowledge import Known
+from fpstream.mapping.learning import Learned
+from fpstream.model.maths import wrap_deg
+from fpstream.model.site import AccessPoint, Site
+
+
+def described(site: Site, learned: Learned, fits: tuple[ApFit, ...]) -> tuple[ApFit, ...]:
+    """`site` is as configured, and `fits` are what the kinds' trends have said."""
+    given, completed = configured_gains(site), []
+    for n, (ap, fit) in enumerate(zip(site.aps, fits, strict=True)):
+        known = learned.taught.knowledge.get(n, Known())
+        its = _with_mount(fit, ap, _mount(fit, ap, learned.site.aps[n], site.device_height_m))
+        if known.gains is not None:
+            phases_deg, gains_db = errors_of(known.gains * given.get(n, 1))
+            its = replace(its, element_phases_deg=phases_deg, element_gains_db=gains_db)
+        reflectors = reflectors_of(known.echoes) if known.echoes else ()
+        completed.append(replace(its, traffic=known.traffic, reflectors=reflectors, has_changed=n in learned.changed))
+    return tuple(completed)
+
+
+def _mount(fit: ApFit, configured: AccessPoint, now: AccessPoint, device_height_m: float) -> Mount | None:
+    if not fit.mount:
+        return Mount(_rounded(now.position)) if now.position and now.position != configured.position else None
+    x, y, above_devices_m = fit.mount.position
+    angles_deg = wrap_deg(np.array([fit.mount.heading_deg, fit.mount.tilt_deg, fit.mount.roll_deg]))
+    return Mount(_rounded((x, y, above_devices_m + device_height_m)), *(angles_deg.round(1) + 0.0).tolist())
+
+
+def _with_mount(fit: ApFit, ap: AccessPoint, mount: Mount | None) -> ApFit:
+    fit = replace(fit, mount=mount)
+    if mount and ap.position:
+        fit = replace(fit, off_m=round(math.dist(mount.position[:2], ap.position[:2]), 2))
+    if mount and mount.heading_deg is not None and ap.heading_deg is not None:
+        fit = replace(fit, heading_error_deg=round(float(wrap_deg(np.array(mount.heading_deg - ap.heading_deg))), 2))
+    return fit
+
+
+def _rounded(position: tuple[float, float, float]) -> tuple[float, float, float]:
+    x, y, z = position
+    return round(x, 2), round(y, 2), round(z, 2)

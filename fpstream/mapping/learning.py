@@ -1,0 +1,63 @@
+"""Calibrates a site from its survey and its traffic. Where both speak, the survey is believed, unless it is out of date."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from fpstream.kinds import RSSI
+from fpstream.mapping.assemble import assemble
+from fpstream.mapping.calibration.angles import learn_angles
+from fpstream.mapping.calibration.changes import without_earlier_mounts
+from fpstream.mapping.calibration.placed import Placed
+from fpstream.mapping.calibration.signals import learn_signals
+from fpstream.mapping.directions import with_gains
+from fpstream.mapping.knowledge import gains_of
+from fpstream.mapping.traffic.changes import Changes, changes_since
+from fpstream.mapping.traffic.rounds import Rounds, Taught
+from fpstream.model.observations import Survey, Traffic
+from fpstream.model.site import Site
+
+
+class Learned(NamedTuple):
+    site: Site  # with the APs that RSSI alone shows to have moved
+    survey: Survey  # what still holds of it, with the angles that the learned gains give
+    taught: Taught
+    changed: set[int]  # the APs whose survey was passed over or shifted
+
+
+def learn(site: Site, survey: Survey, traffic: Traffic | None) -> Learned:
+    """The signals of both must be corrected by the config's gains, and no others."""
+    survey = _without_blank_aps(survey)
+    knowledge = learn_angles(site, Placed.surveyed(survey))
+    survey, changed = without_earlier_mounts(site, survey, knowledge)
+    if changed:
+        knowledge = learn_angles(site, Placed.surveyed(survey))
+    if not traffic:
+        taught = Taught(learn_signals(site, Placed.surveyed(survey), knowledge))
+    else:
+        surveyed, tunings = assemble(site, with_gains(site, survey, gains_of(knowledge)), None, knowledge)
+        changes = changes_since(site, surveyed, knowledge, traffic)
+        site, survey = _as_it_is_now(site, survey, changes)
+        changed |= {*changes.remounted, *changes.gains_db}
+        valid = {ap: known for ap, known in knowledge.items() if ap not in changes.remounted}
+        taught = Rounds(site, survey, traffic, tunings).learn(valid)
+    return Learned(site, with_gains(site, survey, gains_of(taught.knowledge)), taught, changed)
+
+
+def _without_blank_aps(survey: Survey) -> Survey:
+    """An AP whose readings have all been retired may hang anywhere now."""
+    scans = survey.scans
+    has_values = np.isin(scans.ap, scans.ap[~np.isnan(scans.value)])
+    return survey if has_values.all() else replace(survey, scans=scans.keep(has_values))
+
+
+def _as_it_is_now(site: Site, survey: Survey, changes: Changes) -> tuple[Site, Survey]:
+    scans = survey.scans.keep(~np.isin(survey.scans.ap, list(changes.remounted)))
+    for ap, shift_db in changes.gains_db.items():
+        scans.observations["value"][scans.is_of(RSSI.number) & (scans.ap == ap)] += shift_db
+    aps = list(site.aps)
+    for ap, (x, y) in changes.found_at.items():
+        aps[ap] = msgspec.structs.replace(aps[ap], position=(x, y, (aps[ap].position or (0, 0, 0))[2]))
+    return msgspec.structs.replace(site, aps=tuple(aps)), replace(survey, scans=scans)

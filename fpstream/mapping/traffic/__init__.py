@@ -1,0 +1,1 @@
+"""Learns from scans whose positions nobody knows."""

@@ -1,0 +1,123 @@
+"""Locates the traffic, fits a few physical numbers to it, and repeats.
+
+Fixes are never fed back as a survey: a map would then learn its own errors. And each build starts from the config
+and the survey, not from the last map, so nothing can drift.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from fpstream.estimators.posterior import Posterior
+from fpstream.estimators.protocol import Estimates, no_hints
+from fpstream.kinds import AOA, RSSI
+from fpstream.kinds.angle.bearing import PRIOR_DIRECT_SHARE, Bearing, LearnedAngle
+from fpstream.kinds.rssi.path_loss import LearnedLevel
+from fpstream.mapping.assemble import Tunings, assemble
+from fpstream.mapping.calibration.angles import learn_angles
+from fpstream.mapping.calibration.placed import VELOCITY_VARIANCE, Placed
+from fpstream.mapping.calibration.signals import learn_signals
+from fpstream.mapping.directions import corrected, with_gains
+from fpstream.mapping.knowledge import Knowledge, Known, as_mounted, gains_of
+from fpstream.mapping.traffic.extent import Extent
+from fpstream.mapping.traffic.levels import learn_levels
+from fpstream.model.geometry import Pose
+from fpstream.model.numeric import Records
+from fpstream.model.observations import Survey, Traffic
+from fpstream.model.places import FOLDS
+from fpstream.model.site import Site
+from fpstream.radiomap.header import Trust
+from fpstream.radiomap.map import RadioMap
+
+ANGLE_ROUNDS, SIGNAL_ROUNDS = 3, 2
+BLUNT_ROUNDS = 12  # where positions rest on RSSI alone, each round moves less
+DOUBTFUL_DEG = 12.0  # the spread of an angle about a heading that nobody has checked
+# Learned levels are those before the threshold, so that being heard says nothing more, and silence says all it can.
+AS_MODELLED = Trust({RSSI.name: 0.0}, heard_weight=0.0, silence_weight=1.0, cov_scale=1.2)
+
+
+class Taught(NamedTuple):
+    knowledge: Knowledge
+    extent: Extent | None = None
+
+    def map_of(self, site: Site, survey: Survey, tunings: Tunings | None) -> tuple[RadioMap, Tunings]:
+        """The survey's angles must be those under the learned gains."""
+        radio_map, tunings = assemble(site, survey, tunings, self.knowledge)
+        return self.extent.applied(radio_map) if self.extent else radio_map, tunings
+
+
+class Rounds:
+    """Some scans, to be located again and again."""
+
+    def __init__(self, site: Site, survey: Survey, traffic: Traffic, tunings: Tunings) -> None:
+        self._site, self._survey, self._traffic, self._tunings = site, survey, traffic, tunings
+        self._rng = np.random.default_rng(0)
+
+    def learn(self, surveyed: Knowledge) -> Taught:
+        """`surveyed` is what the survey alone shows."""
+        site, scans, placed = self._site, self._traffic.scans, Placed.surveyed(self._survey)
+        is_open = not site.bounds and len(np.unique(placed.place)) < FOLDS and any(ap.position for ap in site.aps)
+        taught = Taught(_doubtful(site) | dict(surveyed), Extent.around(site) if is_open else None)
+        is_sharp = len(self._survey) or scans.is_of(AOA.number).sum() >= 2 * len(scans)
+        levels: dict[int, LearnedLevel] = {}
+        for turn in range(ANGLE_ROUNDS if is_sharp else BLUNT_ROUNDS):
+            if not len((located := self._located(taught)).xy):
+                return Taught(surveyed)
+            knowledge = taught.knowledge
+            if turn % (1 if is_sharp else BLUNT_ROUNDS // ANGLE_ROUNDS) == 0:
+                knowledge = learn_angles(site, placed.joined(located))
+            levels = learn_levels(as_mounted(site, knowledge), located, levels, self._survey)
+            taught = Taught(
+                self._merged(knowledge, levels), taught.extent and taught.extent.fitted(located.xy, located.weight)
+            )
+        for _ in range(SIGNAL_ROUNDS if len(scans.signals) else 0):
+            everything = placed.joined(self._located(taught))
+            taught = taught._replace(knowledge=learn_signals(site, everything, taught.knowledge))
+        return taught
+
+    def _located(self, taught: Taught) -> Placed:
+        """Each scan is drawn from its posterior. At its likeliest place, it would make the map seem surer than it is."""
+        site, gains = self._site, gains_of(taught.knowledge)
+        radio_map, _ = taught.map_of(site, with_gains(site, self._survey, gains), self._tunings)
+        hints = hints_for(self._traffic)
+        hints["luck"] = self._rng.random(len(hints))
+        posterior = Posterior(radio_map.with_header(trust=Trust() if len(self._survey) else AS_MODELLED))
+        return placed_at(
+            posterior.estimate(corrected(site, self._traffic.scans, gains), hints),
+            radio_map,
+            self._traffic,
+            self._survey,
+        )
+
+    def _merged(self, knowledge: Knowledge, levels: dict[int, LearnedLevel]) -> dict[int, Known]:
+        scans = self._traffic.scans
+        readings = np.bincount(scans.ap[scans.opens_reading & ~np.isnan(scans.value)], minlength=len(self._site.aps))
+        merged = {}
+        for ap in sorted({*knowledge, *levels}):
+            known = knowledge.get(ap, Known())
+            by_kind = known.by_kind | ({RSSI.name: levels[ap]} if ap in levels else {})
+            merged[ap] = replace(known, by_kind=by_kind, traffic=int(readings[ap]))
+        return merged
+
+
+def hints_for(traffic: Traffic) -> Records:
+    hints = no_hints(len(traffic.scans))
+    hints["vx"], hints["vy"] = traffic.velocity.T
+    hints["velocity_variance"] = VELOCITY_VARIANCE
+    return hints
+
+
+def placed_at(estimates: Estimates, radio_map: RadioMap, traffic: Traffic, survey: Survey) -> Placed:
+    found = np.flatnonzero(estimates.rows["found"])
+    floor = np.take(radio_map.header.grid.floors, estimates.rows["floor_index"][found])
+    return Placed.estimated(traffic.take(found), estimates.xy[found], floor, survey)
+
+
+def _doubtful(site: Site) -> dict[int, Known]:
+    """The config's headings, to be taken lightly at first."""
+    poses = {n: Pose.of(ap, site.device_height_m) for n, ap in enumerate(site.aps) if ap.heading_deg is not None}
+    return {
+        ap: Known({AOA.name: LearnedAngle(Bearing(pose, spread_deg=DOUBTFUL_DEG), PRIOR_DIRECT_SHARE)})
+        for ap, pose in poses.items()
+    }

@@ -1,0 +1,195 @@
+"""A bounded sample of live scans, for the map to learn from, and the rule for when it has something new to teach.
+
+What leaves it has no device ids, no times and no order. A device adds a scan when it has moved, and once the sample is
+full, those that hold the most make way. So neither a chatty device nor a still one can take it over.
+"""
+
+import random
+from collections import Counter, OrderedDict
+from collections.abc import Mapping, Sequence
+from math import dist, inf
+
+import numpy as np
+from msgspec import Struct
+
+from fpstream.kinds.kind import ApFit
+from fpstream.model.fixes import Fix
+from fpstream.model.numeric import Complex, Index, dtype_of
+from fpstream.model.observations import Observation, Scans, Traffic, Transmissions
+from fpstream.pipeline.liveness import members
+
+SCANS_AN_AP, SCANS = 60, (3000, 20_000)  # the sample's size, and its limits
+MAX_BYTES = 32 << 20
+MOVED_M = 0.5, 2.0  # half a fix's r95, within these limits, is how far a device must move to add a scan
+STILL_SCANS = 3  # that it may add without moving: on some sites, nearly all devices lie still
+MAX_FOLLOWED = 5000  # devices
+HUNGRY_HZ, FED_HZ = 1000.0, 40.0  # fixes looked at a second, until the sample has been filled anew, and after
+CHOICES = 4  # scans drawn, of which that with the greediest device makes way
+RESTORED_SHARE = 30  # how many scans the unknown device of a stored one is taken to hold
+MAX_ABSENT = 50  # APs that were not live, beyond which they are far away for the most part, and are not marked
+STRANGERS, RESTORED = "/new", "/stored"  # stand for devices on their first fix, and for unknown ones
+
+# An AP has news once it has this many readings, and again whenever those have grown by the factor.
+FIRST, FIRST_SINCE_A_CHANGE, FIRST_IF_SURVEYED = 30, 100, 1000
+GROWTH, GROWTH_WHEN_FULL = 2, 4
+SURVEYED_PLACES = 30
+URGENT_READINGS = 1000  # until an AP has been learned from this many, its news does not wait for the rebuild interval
+
+
+class Progress(Struct):
+    """Of one AP, in readings since it last changed."""
+
+    seen: int = 0
+    taught: int = 0  # when a map was last built
+    changes: int = 0  # in a row; each doubles the wait, since learning may be unable to mend it
+
+
+class _Kept(Struct, gc=False):
+    device: str
+    number: int
+    observations: bytes
+    signals: bytes
+    gains: Mapping[int, Complex]  # that its signals were corrected by
+    velocity: tuple[float, float]
+    absent: int  # the APs whose silence says nothing
+
+
+class TrafficSample:
+    def __init__(self, aps: int) -> None:
+        self.progress = [Progress() for _ in range(aps)]
+        self._size = int(np.clip(SCANS_AN_AP * aps, *SCANS))
+        self._kept: list[_Kept] = []
+        self._held = Counter[str]()
+        self._last: OrderedDict[str, tuple[float, float, int]] = (
+            OrderedDict()
+        )  # where each device last added, and how often
+        self._valid_from: dict[int, int] = {}  # by AP: the number of the first scan since it changed
+        self._added = self._bytes = 0
+        self._hungry_until = self._size
+        self._next_look_s = -inf
+        self._rng = random.Random(0)
+
+    def __len__(self) -> int:
+        return len(self._kept)
+
+    def observe(
+        self,
+        transmissions: Transmissions,
+        fixes: Sequence[Fix | None],
+        gains: Mapping[int, Complex],
+        absent: int,
+        now_s: float,
+    ) -> None:
+        """`gains` must never be changed in place."""
+        if now_s < self._next_look_s:
+            return
+        self._next_look_s = max(self._next_look_s, now_s - 1) + len(fixes) / (
+            HUNGRY_HZ if self._added < self._hungry_until else FED_HZ
+        )
+        is_whole = transmissions.timings["silence_counts"].tolist()
+        chosen = [
+            (row, fix, owner) for row, fix in enumerate(fixes) if fix and is_whole[row] and (owner := self._owner(fix))
+        ]
+        if not chosen:
+            return
+        scans = transmissions.scans.take(np.array([row for row, _, _ in chosen]))
+        for (_, fix, owner), (observations, signals) in zip(chosen, _as_bytes(scans), strict=True):
+            self._keep(_Kept(owner, self._added, observations, signals, gains, (fix.vx, fix.vy), absent))
+        for ap in scans.ap[scans.opens_reading & ~np.isnan(scans.value)].tolist():
+            self.progress[ap].seen += 1
+
+    def forget(self, ap: int) -> None:
+        """The AP has changed, so what it measured until now is of no use."""
+        before = self.progress[ap]
+        in_a_row = before.changes + (before.taught > 0) if before.seen < self._size else 0
+        self.progress[ap] = Progress(changes=max(in_a_row, 1))
+        self._valid_from[ap], self._hungry_until = self._added, self._added + self._size
+
+    def has_news(self, fits: Sequence[ApFit], *, urgent: bool = False) -> bool:
+        """For the map that has these fits."""
+        for progress, fit in zip(self.progress, fits, strict=True):
+            is_surveyed = fit.places >= SURVEYED_PLACES and not progress.changes
+            first = FIRST_IF_SURVEYED if is_surveyed else FIRST
+            if progress.changes:
+                first = FIRST_SINCE_A_CHANGE << (progress.changes - 1)
+            growth = GROWTH_WHEN_FULL if is_surveyed or progress.taught > self._size else GROWTH
+            is_pressing = not is_surveyed and progress.taught < URGENT_READINGS
+            if progress.seen >= max(first, growth * progress.taught) and (is_pressing or not urgent):
+                return True
+        return False
+
+    def lesson(self) -> "Lesson":
+        """Quick. From now on, only further scans are news."""
+        for progress in self.progress:
+            progress.taught = progress.seen
+        return Lesson(self._rng.sample(self._kept, len(self._kept)), dict(self._valid_from))
+
+    def restore(self, traffic: Traffic, progress: list[Progress]) -> None:
+        self.progress = progress
+        for (observations, signals), (vx, vy) in zip(_as_bytes(traffic.scans), traffic.velocity.tolist(), strict=True):
+            self._keep(_Kept(RESTORED, self._added, observations, signals, {}, (vx, vy), 0))
+
+    def _owner(self, fix: Fix) -> str | None:
+        """Whose share the fix's scan counts against, if it is to be added."""
+        least_m, most_m = MOVED_M
+        x, y, added = self._last.get(fix.device, (inf, inf, 0))
+        if added >= STILL_SCANS and dist((x, y), (fix.x, fix.y)) < min(max(fix.r95_m / 2, least_m), most_m):
+            self._last.move_to_end(fix.device)
+            return None
+        self._last[fix.device] = fix.x, fix.y, added + 1
+        self._last.move_to_end(fix.device)
+        if len(self._last) > MAX_FOLLOWED:
+            self._last.popitem(last=False)
+        return fix.device if added else STRANGERS
+
+    def _keep(self, new: _Kept) -> None:
+        self._kept.append(new)
+        self._held[new.device] += 1
+        self._added += 1
+        self._bytes += len(new.observations) + len(new.signals)
+        while len(self._kept) > self._size or self._bytes > MAX_BYTES:
+            drawn = [len(self._kept) - 1, *(self._rng.randrange(len(self._kept)) for _ in range(CHOICES))]
+            self._drop(max(reversed(drawn), key=self._greed))
+
+    def _greed(self, index: int) -> int:
+        device = self._kept[index].device
+        return RESTORED_SHARE if device == RESTORED else self._held[device]
+
+    def _drop(self, index: int) -> None:
+        gone, self._kept[index] = self._kept[index], self._kept[-1]
+        self._kept.pop()
+        self._bytes -= len(gone.observations) + len(gone.signals)
+        self._held[gone.device] -= 1
+        if not self._held[gone.device]:
+            del self._held[gone.device]
+
+
+class Lesson(Struct):
+    """The sample at one moment, in random order."""
+
+    kept: list[_Kept]
+    valid_from: dict[int, int]
+
+    def traffic(self) -> Traffic:
+        """Slow, and safe on another thread. The signals are as the arrays gave them, with no gains."""
+        scans, signals = [], [np.empty(0, np.complex64)]
+        for kept in self.kept:
+            stale = {ap for ap, first in self.valid_from.items() if kept.number < first}
+            rest, scan = np.frombuffer(kept.signals, np.complex64), []
+            for observation in Observation.rows(np.frombuffer(kept.observations, dtype_of(Observation))):
+                signal, rest = rest[: observation.signal_size], rest[observation.signal_size :]
+                if observation.ap not in stale:
+                    scan.append(observation)
+                    gains = kept.gains.get(observation.ap) if len(signal) else None
+                    signals.append(signal if gains is None else (signal.reshape(-1, len(gains)) / gains).ravel())
+            absent = set(members(kept.absent)) if kept.absent.bit_count() <= MAX_ABSENT else set()
+            scans.append(scan + [Observation.unknown(ap) for ap in (stale | absent) - {one.ap for one in scan}])
+        velocity = np.reshape([kept.velocity for kept in self.kept], (-1, 2))
+        return Traffic(Scans.of(scans, np.concatenate(signals).astype(np.complex64)), velocity)
+
+
+def _as_bytes(scans: Scans) -> list[tuple[bytes, bytes]]:
+    """Each scan's observations and signals."""
+    edges: Index = np.append(0, scans.observations["signal_size"].cumsum())[scans.start]
+    spans = zip(scans.start[:-1], scans.start[1:], edges[:-1], edges[1:], strict=True)
+    return [(scans.observations[a:b].tobytes(), scans.signals[c:d].tobytes()) for a, b, c, d in spans]
