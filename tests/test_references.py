@@ -36,8 +36,7 @@ def site():
     """Two floors, every kind, echoes, and APs that reach only part of the map."""
     rig = Rig.surveyed(hall(2, aps=APS, size_m=(40.0, 16.0), range_m=19.0, floor_loss_db=6.0), 70)
     trust = replace(rig.map.header.trust, correlations={"rssi": 0.15, "aoa": 0.1}, heard_weight=0.6, silence_weight=0.3)
-    rig.map = rig.map.with_header(trust=trust)
-    return rig
+    return Rig(rig.scene, rig.config, rig.map.with_header(trust=trust))
 
 
 def scans_in(site, count):

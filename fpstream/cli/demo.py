@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 import tomli_w
 
@@ -20,12 +21,20 @@ from fpstream.service import logs
 from fpstream.service.lifecycle import Process
 from fpstream.service.mqtt.link import connected
 
-STAGES = (12, 28, 80)  # survey places, added in turn
+HEADINGS_OFF_DEG = 8.0
+SELF_TAUGHT_SCANS = 150  # of traffic in the map, after which the survey starts
+STAGES = (12, 108)  # survey places, added in turn
 ZONES = {"dock": [[1, 1], [8, 1], [8, 6], [1, 6]], "store": [[20, 12], [29, 12], [29, 19], [20, 19]]}
 
 
-def demo(*, seconds: Positive | None = None, devices: Count = 12) -> None:
-    """Run a broker, the daemon and a simulated hall on free ports, and watch the error fall as a survey arrives.
+class _Map(NamedTuple):
+    version: int
+    traffic: int
+    samples: int
+
+
+def demo(*, seconds: Positive | None = None, devices: Count = 20) -> None:
+    """Run a broker, the daemon and a simulated hall on free ports, and watch it calibrate itself, then take a survey.
 
     Parameters
     ----------
@@ -40,16 +49,21 @@ def demo(*, seconds: Positive | None = None, devices: Count = 12) -> None:
 
 
 async def _demo(config: Path, seconds: float | None, devices: int) -> None:
-    scene, mqtt, listen = fpsim.hall(blockers=14), Mqtt(embedded_port=free_port()), f"127.0.0.1:{free_port()}"
+    scene, mqtt, listen = (
+        fpsim.hall(blockers=14, heading_error_deg=HEADINGS_OFF_DEG),
+        Mqtt(embedded_port=free_port()),
+        f"127.0.0.1:{free_port()}",
+    )
     tables = {"mqtt": {"embedded_port": mqtt.embedded_port}, "map": {"rebuild_every_s": 2}}
     zones = [{"id": name, "polygon": polygon} for name, polygon in ZONES.items()]
     config.write_text(
         tomli_w.dumps(tables | {"http": {"listen": listen, "show_truth": True}, "zone": zones} | scene.site_tables())
     )
     print("A simulated 30 x 20 m hall at 60 GHz, with six 8-element APs, echoes and blockers.")
+    print(f"The APs' headings are about {HEADINGS_OFF_DEG:g}° off, and there is no survey yet.")
     print(f"Live map:   http://{listen}/")
     print(f"Raw fixes:  mosquitto_sub -h 127.0.0.1 -p {mqtt.embedded_port} -t 'fpstream/fix/#' -v", flush=True)
-    process, errors = Process(config, 0), defaultdict[tuple[int, int], list[float]](list)
+    process, errors = Process(config, 0), defaultdict[_Map, list[float]](list)
     daemon = asyncio.create_task(process.run())
 
     async def perform() -> None:
@@ -71,26 +85,28 @@ async def _demo(config: Path, seconds: float | None, devices: int) -> None:
     with contextlib.suppress(asyncio.CancelledError):
         await play
     rows = [(*key, len(values), f"{statistics.fmean(values):.2f}") for key, values in sorted(errors.items())]
-    show(["map", "survey samples", "fixes", "mean true error, m"], rows)
+    show(["map", "scans of traffic", "survey samples", "fixes", "mean true error, m"], rows)
 
 
 async def _survey(session: Session) -> None:
     points, start = session.world.grid_points(sum(STAGES)), 0
+    await session.until(lambda: session.status.get("map_traffic", 0) >= SELF_TAUGHT_SCANS, 600)
     for count in STAGES:
-        await asyncio.sleep(1 if start else 0.5)
+        await asyncio.sleep(2)
         print(f"Surveying {count} places; SLR completes the map from them.", flush=True)
         await session.send(session.world.survey(points[start : start + count]))
         start += count
         await session.until(lambda: session.status.get("map_samples", 0) > 2.5 * start, 600)  # noqa: B023 - awaited here
 
 
-async def _narrate(session: Session, seconds: float | None, errors: dict[tuple[int, int], list[float]]) -> None:
-    end_s, samples_of = math.inf, {0: 0}
+async def _narrate(session: Session, seconds: float | None, errors: dict[_Map, list[float]]) -> None:
+    end_s, maps = math.inf, {0: _Map(0, 0, 0)}
     while time.monotonic() < end_s:
         fixes = [fix for fix in await session.walk(1.0 if errors else 0.2) if fix["true"]]
-        samples_of[session.status.get("map", 0)] = session.status.get("map_samples", 0)
+        live = _Map(*(session.status.get(key, 0) for key in ("map", "map_traffic", "map_samples")))
+        maps[live.version] = live
         for fix in fixes:
-            if fix["map"] in samples_of and len(kept := errors[fix["map"], samples_of[fix["map"]]]) < 100_000:
+            if fix["map"] in maps and len(kept := errors[maps[fix["map"]]]) < 100_000:
                 kept.append(fix["error_m"])
         if fixes:
             end_s = min(end_s, time.monotonic() + (seconds or math.inf))

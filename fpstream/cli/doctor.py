@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fpstream.cli.client import Client
 from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, run_until_stopped, show
+from fpstream.cli.fits import show_fits
 from fpstream.config.schema import Config
 from fpstream.model.errors import FpstreamError
 from fpstream.pipeline.findings import survey_findings
@@ -20,16 +21,6 @@ from fpstream.tables.csvfile import some
 from fpstream.wire.status import ApTiming, own_topic, parse_timings
 
 ECHO_S = 2.0
-FIT_COLUMNS = [
-    "AP",
-    "places",
-    "dBm at 1 m",
-    "exponent",
-    "heading error, °",
-    "angle spread, °",
-    "direct share",
-    "phases calibrated",
-]
 
 
 def doctor(config: ConfigFile = DEFAULT_CONFIG) -> None:
@@ -69,7 +60,8 @@ async def _ask_daemon(config: Config, problems: list[str]) -> None:
             if not status or status.state != "online":
                 problems.append(f"the daemon is not online at {topic}. Start it, or read its log.")
                 continue
-            print(f"{topic}: online with map {status.map}, from {status.map_samples} of {status.samples} samples.")
+            sources = f"{status.map_samples} of {status.samples} samples and {status.map_traffic} scans of traffic"
+            print(f"{topic}: online with map {status.map}, from {sources}.")
             problems += map(str, status.ap_problems)
             causes = (
                 status.map_error,
@@ -105,20 +97,7 @@ def _read_store(config: Config) -> list[str]:
     if not kept or not (data := maps.read(folder, kept[0].version)):
         return []
     header = decode_map(data).for_aps(config.site.ap_ids).header
-    rows = [
-        (
-            ap,
-            f.places,
-            f.rssi_1m_dbm,
-            f.exponent,
-            f.heading_error_deg,
-            f.angle_spread_deg,
-            f.direct_share,
-            f.element_phases_deg and "yes",
-        )
-        for ap, f in zip(header.ap_ids, header.fits, strict=True)
-    ]
-    show(FIT_COLUMNS, rows)
+    show_fits(config.site, header.fits)
     problems = [*map(str, survey_findings(config.site, header.fits)), *map(_suspect, header.quality.suspect_sessions)]
     if orphaned := header.quality.orphaned_aps:
         unused = f"the survey of {some(orphaned)} is not used, since the config has no such AP."

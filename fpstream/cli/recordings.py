@@ -82,7 +82,8 @@ def replay(
     file
         A file from `fpstream record`.
     map
-        A stored map's version, or 0 for the APs' poses alone. By default, the newest; if there is none, it learns from the recording.
+        A stored map's version, or 0 for the APs' poses alone. By default, the newest; if there is none, it learns from
+        the recording.
     survey
         Build the map from this table instead.
     """

@@ -66,7 +66,7 @@ def import_(
 
 @app.command
 def export(*, config: ConfigFile = DEFAULT_CONFIG, session: str | None = None) -> None:
-    """Write the survey as a table to standard output. Snapshots appear as their angles.
+    """Write the survey as a table to standard output. Snapshots appear as their angles; retired readings do not.
 
     Parameters
     ----------
@@ -79,9 +79,9 @@ def export(*, config: ConfigFile = DEFAULT_CONFIG, session: str | None = None) -
     if session is not None and not len(survey):
         raise _no_session(session)
     if survey.snapshots:
-        from fpstream.mapping.directions import with_angles  # noqa: PLC0415 - loads the compiler
+        from fpstream.mapping.directions import configured_gains, with_angles  # noqa: PLC0415 - loads the compiler
 
-        survey = with_angles(settings.site, survey)
+        survey = with_angles(settings.site, survey, configured_gains(settings.site))
     write_survey(sys.stdout, survey, ap_ids)
 
 
@@ -125,6 +125,36 @@ def rename_ap(old: str, new: str, *, config: ConfigFile = DEFAULT_CONFIG) -> Non
         if not (renamed := samples.rename_ap(database, old, new)):
             raise FpstreamError(f"no sample has a reading from {old!r}. See `fpstream doctor`.")
     print(f"Renamed {old} to {new} in {renamed} samples.")
+
+
+@app.command(name="retire-ap")
+def retire_ap(
+    ap: str,
+    *,
+    config: ConfigFile = DEFAULT_CONFIG,
+    before: str | None = None,
+    undo: Annotated[bool, Parameter(negative="")] = False,
+) -> None:
+    """Stop using what one AP measured in the survey so far, as after it was moved. The other APs' readings stay.
+
+    Parameters
+    ----------
+    ap
+        Its id.
+    before
+        Only the samples that were stored before this session's.
+    undo
+        Use all its readings again.
+    """
+    with Database(Path(load_config(config).storage.dir), create=False) as database:
+        if undo:
+            if not samples.restore_ap(database, ap):
+                raise FpstreamError(f"no reading of {ap!r} is retired.")
+            print(f"All readings of {ap} are in use again.")
+        elif retired := samples.retire_ap(database, ap, before):
+            print(f"Retired {retired} readings of {ap}. It is learned again from traffic, and from new samples.")
+        else:
+            raise FpstreamError(f"no {'such ' * bool(before)}sample has a reading from {ap!r}. See `fpstream doctor`.")
 
 
 def _no_session(session: str) -> FpstreamError:

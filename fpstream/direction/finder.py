@@ -59,8 +59,7 @@ def corrections(size: int, phases_deg: Sequence[float] | None, gains_db: Sequenc
     phases, gains = (
         np.array(errors) if errors and len(errors) == size else np.zeros(size) for errors in (phases_deg, gains_db)
     )
-    undone: Complex = 10 ** (-gains / 20) * np.exp(-1j * np.radians(phases))
-    return undone
+    return np.asarray(10 ** (-gains / 20) * np.exp(-1j * np.radians(phases)), complex)
 
 
 def errors_of(gains: Complex) -> tuple[tuple[float, ...], tuple[float, ...]]:

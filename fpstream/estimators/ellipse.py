@@ -22,6 +22,7 @@ from fpstream.radiomap.grid import Grid
 from fpstream.radiomap.header import Trust
 
 SINGULAR = 1e-9  # det / trace² below which a Fisher matrix says nothing about one direction
+SURVEYED = 0.3  # the support under which held-out places say less and less about a fix
 ODD_MISFITS = 2.5  # times the typical misfit: the device may be somewhere else
 LOST_DIAGONALS = (
     0.4  # the standard deviation of a fix that is lost, so that its ellipse covers the site and some way beyond
@@ -30,6 +31,7 @@ LOST_DIAGONALS = (
 
 class Calibration(NamedTuple):
     cov_scale: float
+    unsurveyed_scale: float
     typical_misfit: float
     lost_misfit: float
     width_m: float  # of the site
@@ -39,7 +41,15 @@ class Calibration(NamedTuple):
     def of(cls, trust: Trust, grid: Grid) -> Self:
         cell_m = float(grid.cell_m)
         lost_misfit = float(max(trust.lost_misfit, ODD_MISFITS * trust.typical_misfit))
-        return cls(float(trust.cov_scale), float(trust.typical_misfit), lost_misfit, grid.nx * cell_m, grid.ny * cell_m)
+        unsurveyed_scale = float(max(trust.cov_scale, trust.least_unsurveyed_scale))
+        return cls(
+            float(trust.cov_scale),
+            unsurveyed_scale,
+            float(trust.typical_misfit),
+            lost_misfit,
+            grid.nx * cell_m,
+            grid.ny * cell_m,
+        )
 
 
 @jitable
@@ -60,7 +70,9 @@ def _crlb_m(fisher: Symmetric) -> float:
 @jitable
 def _calibrated_spread(estimate: Estimate, calibration: Calibration) -> Symmetric:
     """The posterior's covariance, scaled as held-out places showed, and wider the worse the scan fits."""
-    scale = calibration.cov_scale * max(estimate.misfit / calibration.typical_misfit, 1.0)
+    unsurveyed = max(1 - estimate.support / SURVEYED, 0.0)
+    scale = calibration.cov_scale + unsurveyed * (calibration.unsurveyed_scale - calibration.cov_scale)
+    scale *= max(estimate.misfit / calibration.typical_misfit, 1.0)
     excess = estimate.misfit - calibration.lost_misfit
     lost_m = min(max(excess, 0.0), 1.0) * LOST_DIAGONALS * math.hypot(calibration.width_m, calibration.depth_m)
     return plus(times(scale, estimate.spread), isotropic(lost_m**2))

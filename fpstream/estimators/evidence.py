@@ -27,13 +27,14 @@ class ErrorModel(Record, gc=False):
 
 
 class Model(NamedTuple):
-    """The first five are the map's Cells."""
+    """The first six are the map's Cells."""
 
     reaches: Records
     layers: Records
     hearing: Records
     paths: Records
     log_prior: Real
+    support: Real
     log_silence: Real  # (floors, nx, ny) the log of the chance that no live AP hears a device there
     live: Mask  # (APs,)
     trusted: Mask  # (APs, kinds)
@@ -57,6 +58,7 @@ def model_of(radio_map: RadioMap) -> Model:
         hearing=cells.hearing,
         paths=cells.paths,
         log_prior=cells.log_prior,
+        support=cells.support,
         log_silence=np.zeros(header.grid.shape),
         live=np.zeros(len(header.ap_ids), bool),
         trusted=np.zeros((len(header.ap_ids), len(KINDS)), bool),

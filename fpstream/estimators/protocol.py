@@ -54,6 +54,7 @@ class Estimate(Record, gc=False):
 
     found: bool
     is_ambiguous: bool  # the posterior has separate peaks
+    is_sure: bool  # several signals agree on it, so it is no outlier
     x_m: float
     y_m: float
     floor_index: int
@@ -62,6 +63,7 @@ class Estimate(Record, gc=False):
     fisher: Symmetric
     crlb_m: float  # NaN where the Fisher matrix is singular
     misfit: float  # the mean squared error of its observations, in variances
+    support: float  # from 0 to 1: how well the survey covers that place
     offset_db: float
     sharp_share: float  # of its say in the position, the part that kinds other than RSSI have
     news: News

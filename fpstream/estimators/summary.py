@@ -132,6 +132,7 @@ def summarise(model: Model, leaves: Records, luck: float, estimate: Estimate, fl
     store(estimate.spread, times(model.cell_m**2, _spread(leaves, point)))
     if not math.isnan(luck):
         point = _draw(leaves, luck, estimate)
+    estimate.support = model.support[estimate.floor_index, int(point.x), int(point.y)]
     estimate.x_m = model.x_m + point.x * model.cell_m
     estimate.y_m = model.y_m + point.y * model.cell_m
     return point

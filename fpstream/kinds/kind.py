@@ -48,6 +48,7 @@ class ApFit(Struct, frozen=True):
     mount: Mount | None = None
     off_m: float | None = None  # how far that is from its configured position, seen from above
     reflectors: tuple[Reflector, ...] = ()
+    is_miswired: bool = False  # its angles fit no pose
     has_changed: bool = False  # since some or all of its survey, which is passed over
 
     @property
@@ -56,13 +57,11 @@ class ApFit(Struct, frozen=True):
 
     def applied_to(self, ap: AccessPoint) -> AccessPoint:
         """The AP as it was found to be."""
-        return (
-            replace(ap, **asdict(self.mount))
-            if self.mount and self.mount.heading_deg is not None
-            else replace(ap, position=self.mount.position)
-            if self.mount
-            else ap
-        )
+        if not self.mount:
+            return ap
+        if self.mount.heading_deg is None:
+            return replace(ap, position=self.mount.position)
+        return replace(ap, **asdict(self.mount))
 
 
 class Measured(NamedTuple):
@@ -156,6 +155,8 @@ class Trial(NamedTuple):
 
 
 RELEARNING = "It is left out until it is put right, or has been learned again"
+MISPLACED_M = 1.5  # from its position: further than anyone tapes wrongly
+WITNESSES = 4  # APs in a fix, so that the others can place the device without the one on trial
 MIN_SPOTS = 10  # fewer say more about the map's error at those spots than about the AP
 
 

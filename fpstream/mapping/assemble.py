@@ -10,8 +10,7 @@ from fpstream.kinds import AOA, KINDS, LEADING_KINDS, RSSI, Kind
 from fpstream.kinds.kind import ApFit, Patch
 from fpstream.kinds.paths import Path
 from fpstream.mapping.coverage import votes
-from fpstream.mapping.echoes.angles import add_echo_angles
-from fpstream.mapping.echoes.shares import echoes_of
+from fpstream.mapping.echoes.shares import with_echoes
 from fpstream.mapping.grid_choice import choose_grid
 from fpstream.mapping.knowledge import NOTHING, Knowledge, as_mounted
 from fpstream.mapping.prior import Ground, ground_of
@@ -75,19 +74,7 @@ def assemble(
             builder.add(completed)
     header = Header(grid, tuple(site.ap_ids), tuple(builder.fits), places.spacing_m, fitted.weakest_dbm, len(survey))
     plain = RadioMap(header, builder.cells(), Echoes.none(len(site.aps)))
-    echo_fits = {ap: known.echoes for ap, known in knowledge.items() if known.echoes}
-    full = RadioMap(header, plain.cells, echoes_of(plain, echo_fits))
-    for ap, fit in echo_fits.items():
-        a = full.echoes.antennas[ap]
-        if a["images"]:
-            w = full.window(a["floor_index"], ap)
-            add_echo_angles(
-                full,
-                ap,
-                fit,
-                full.echoes.shares[a["first_share"] :][: w.size * (a["images"] + 1)].reshape(*w.shape, -1)[..., :-1],
-            )
-    return full, tunings
+    return with_echoes(plain, {ap: known.echoes for ap, known in knowledge.items() if known.echoes}), tunings
 
 
 def _lay_out(site: Site, places: Places, aps: list[FittedAp]) -> tuple[Grid, Ground, list[_Region]]:

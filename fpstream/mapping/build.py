@@ -91,8 +91,8 @@ def _build(site: Site, survey: Survey, traffic: Traffic | None) -> _Candidate:
     knowledge = learned.taught.knowledge
     radio_map, tunings = learned.taught.map_of(learned.site, learned.survey, None)
     trust, held = validate(learned.site, learned.survey, tunings, knowledge)
-    if traffic and not held:
-        trust = trust_of(site, radio_map, knowledge, traffic)
+    if traffic:
+        trust = trust_of(site, radio_map, knowledge, traffic, trust if held else None, survey.xy)
     fits = described(site, learned, radio_map.header.fits)
     radio_map = radio_map.with_header(trust=trust, fits=fits, traffic=len(traffic.scans) if traffic else 0)
     return _Candidate(radio_map, survey, held, suspect_sessions(survey, held))

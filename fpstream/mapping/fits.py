@@ -6,6 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from fpstream.direction.finder import errors_of
+from fpstream.kinds.angle.bearing import LEAST_DIRECT_SHARE
 from fpstream.kinds.kind import ApFit, Mount
 from fpstream.mapping.directions import configured_gains
 from fpstream.mapping.echoes.reflectors import reflectors_of
@@ -13,6 +14,8 @@ from fpstream.mapping.knowledge import Known
 from fpstream.mapping.learning import Learned
 from fpstream.model.maths import wrap_deg
 from fpstream.model.site import AccessPoint, Site
+
+WELL_SEEN_PLACES, WELL_SEEN_TRAFFIC = 15, 200
 
 
 def described(site: Site, learned: Learned, fits: tuple[ApFit, ...]) -> tuple[ApFit, ...]:
@@ -24,6 +27,9 @@ def described(site: Site, learned: Learned, fits: tuple[ApFit, ...]) -> tuple[Ap
         if known.gains is not None:
             phases_deg, gains_db = errors_of(known.gains * given.get(n, 1))
             its = replace(its, element_phases_deg=phases_deg, element_gains_db=gains_db)
+        is_well_seen = fit.places >= WELL_SEEN_PLACES or known.traffic >= WELL_SEEN_TRAFFIC
+        if is_well_seen and fit.direct_share is not None and fit.direct_share < LEAST_DIRECT_SHARE:
+            its = replace(its, is_miswired=True)
         reflectors = reflectors_of(known.echoes) if known.echoes else ()
         completed.append(replace(its, traffic=known.traffic, reflectors=reflectors, has_changed=n in learned.changed))
     return tuple(completed)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from fpstream.kinds import AOA, RSSI
 from fpstream.kinds.angle.bearing import Bearing
 from fpstream.mapping.echoes.adjustment import PosePrior
-from fpstream.mapping.echoes.shares import EchoFit
+from fpstream.mapping.echoes.optics import EchoFit
 from fpstream.model.numeric import Complex
 from fpstream.model.site import AccessPoint, Site
 
@@ -19,7 +19,6 @@ class Known(Struct, frozen=True):
     gains: Complex | None = None  # that undo its elements' errors, on top of those that the config has
     prior: PosePrior | None = None  # that its pose was fitted under
     echoes: EchoFit | None = None
-    is_elsewhere: bool = False  # than the config says
     traffic: int = 0  # readings
 
     @property
@@ -52,6 +51,5 @@ def as_mounted(site: Site, knowledge: Knowledge) -> Site:
 def without_fold(knowledge: Knowledge, fold: int) -> Knowledge:
     """Without the powers of the paths at the places that are held out. The few other numbers hardly fit them."""
     return {
-        ap: replace(known, echoes=known.echoes and known.echoes.take(known.echoes.fold != fold))
-        for ap, known in knowledge.items()
+        ap: replace(known, echoes=known.echoes and known.echoes.without_fold(fold)) for ap, known in knowledge.items()
     }

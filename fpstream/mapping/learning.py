@@ -1,4 +1,4 @@
-"""Calibrates a site from its survey and its traffic. Where both speak, the survey is believed, unless it is out of date."""
+"""Calibrates a site from its survey and its traffic. The survey is believed first, unless it is out of date."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -29,7 +29,6 @@ class Learned(NamedTuple):
 
 def learn(site: Site, survey: Survey, traffic: Traffic | None) -> Learned:
     """The signals of both must be corrected by the config's gains, and no others."""
-    survey = _without_blank_aps(survey)
     knowledge = learn_angles(site, Placed.surveyed(survey))
     survey, changed = without_earlier_mounts(site, survey, knowledge)
     if changed:
@@ -46,18 +45,11 @@ def learn(site: Site, survey: Survey, traffic: Traffic | None) -> Learned:
     return Learned(site, with_gains(site, survey, gains_of(taught.knowledge)), taught, changed)
 
 
-def _without_blank_aps(survey: Survey) -> Survey:
-    """An AP whose readings have all been retired may hang anywhere now."""
-    scans = survey.scans
-    has_values = np.isin(scans.ap, scans.ap[~np.isnan(scans.value)])
-    return survey if has_values.all() else replace(survey, scans=scans.keep(has_values))
-
-
 def _as_it_is_now(site: Site, survey: Survey, changes: Changes) -> tuple[Site, Survey]:
     scans = survey.scans.keep(~np.isin(survey.scans.ap, list(changes.remounted)))
     for ap, shift_db in changes.gains_db.items():
         scans.observations["value"][scans.is_of(RSSI.number) & (scans.ap == ap)] += shift_db
     aps = list(site.aps)
-    for ap, (x, y) in changes.found_at.items():
-        aps[ap] = msgspec.structs.replace(aps[ap], position=(x, y, (aps[ap].position or (0, 0, 0))[2]))
+    for ap, position in changes.found_at.items():
+        aps[ap] = msgspec.structs.replace(aps[ap], position=position)
     return msgspec.structs.replace(site, aps=tuple(aps)), replace(survey, scans=scans)

@@ -37,6 +37,7 @@ STEP_DOUBTS, STEP_SHARE = 0.5, 0.002  # a step must gain this many standard erro
 # that holds this share of held-out errors holds 95% of real ones.
 HELD_OUT_COVERAGE = 0.935
 COV_SCALES = np.geomspace(0.3, 12, 50).tolist()  # 8% apart
+UNSURVEYED_SCALE = 2.0  # poses that were fitted to one part of a site are less exact in the rest
 ECHO_COV_SCALE = 1.3  # the usual one, for fixes that signals refine
 SCALE_PRIOR_PLACES = 8  # what the default scale counts as: a few places say little about the tail
 LEAST_MISFIT = 0.5  # a survey that fits too well must not make ordinary fixes look odd
@@ -105,7 +106,8 @@ def validate(site: Site, survey: Survey, tunings: Tunings, knowledge: Knowledge)
             trust, echo_scale=_cov_scale(final, trust, folds[0].radio_map, ECHO_COV_SCALE) / trust.cov_scale
         )
     scaled_error = final.error / np.sqrt(trace(symmetric_of(final.estimates["cov"])))[:, None]
-    return replace(trust, steady_share=_steady_share(final.held.place, scaled_error)), final.held
+    steady_share = _steady_share(final.held.place, scaled_error)
+    return replace(trust, steady_share=steady_share, least_unsurveyed_scale=UNSURVEYED_SCALE), final.held
 
 
 def _held_out(survey: Survey, places: Places, folds: list[_Fold], trust: Trust) -> _Located:

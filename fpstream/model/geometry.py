@@ -8,6 +8,8 @@ from fpstream.model.antenna import line_axis
 from fpstream.model.numeric import Real
 from fpstream.model.site import AccessPoint
 
+POSE_TERMS = 6
+NUDGE = 1e-4  # metres or degrees, by which a pose is changed to find a derivative
 USUAL_HEIGHT_M = 1.5  # of an AP above the devices, where its position is unknown: a low ceiling
 _NO_DISTANCE_M = 1e-9  # a device at the AP itself has no direction, and must not divide by zero
 

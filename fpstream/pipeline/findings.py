@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from fpstream.kinds import KINDS
-from fpstream.kinds.kind import ApFit
+from fpstream.kinds.kind import MISPLACED_M, ApFit
 from fpstream.model.site import AccessPoint, Site
 
 ADVICE = {
@@ -21,8 +21,10 @@ SURVEY_ADVICE = {
 } | {problem: advice for kind in KINDS for problem, advice in kind.survey_advice.items()}
 OF_THE_POSE = "turned", "moved", "swapped"
 CORRECT = "The map allows for that. To correct the config, take the pose that `fpstream doctor` prints"
-RETIRE = "That is by its survey. If it has been mounted anew since, run `fpstream survey retire-ap {ap}`. Else take the pose that `fpstream doctor` prints"
-MOVED_M = 1.5  # further than anyone tapes wrongly
+RETIRE = (
+    "The map goes by its survey. If it has been mounted anew since then, run `fpstream survey retire-ap {ap}`."
+    " Else correct the config, with the pose that `fpstream doctor` prints"
+)
 
 
 class Finding(Struct, frozen=True):
@@ -44,12 +46,12 @@ class Finding(Struct, frozen=True):
 
 def survey_findings(site: Site, fits: Sequence[ApFit]) -> list[Finding]:
     """Where what the map has learned contradicts the config."""
-    moved = [(ap, fit) for ap, fit in zip(site.aps, fits, strict=True) if (fit.off_m or 0) > MOVED_M]
+    moved = [(ap, fit) for ap, fit in zip(site.aps, fits, strict=True) if (fit.off_m or 0) > MISPLACED_M]
     findings = []
     for ap, fit in zip(site.aps, fits, strict=True):
         source: Literal["survey", "traffic"] = "survey" if fit.places else "traffic"
         verdicts = [verdict for kind in KINDS if (verdict := kind.judge_survey(fit))]
-        if (fit.off_m or 0) <= MOVED_M or any(verdict.problem == "miswired" for verdict in verdicts):
+        if (fit.off_m or 0) <= MISPLACED_M or fit.is_miswired:
             findings += [Finding(ap.id, verdict.problem, verdict.amount, source) for verdict in verdicts]
         elif others := [other.id for other, its in moved if _hangs_at(fit, other) and _hangs_at(its, ap)]:
             findings.append(Finding(ap.id, "swapped", None, source, others[0]))
@@ -59,4 +61,4 @@ def survey_findings(site: Site, fits: Sequence[ApFit]) -> list[Finding]:
 
 
 def _hangs_at(fit: ApFit, ap: AccessPoint) -> bool:
-    return bool(fit.mount and ap.position and math.dist(fit.mount.position[:2], ap.position[:2]) <= MOVED_M)
+    return bool(fit.mount and ap.position and math.dist(fit.mount.position[:2], ap.position[:2]) <= MISPLACED_M)

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from fpstream.estimators.protocol import Estimates
 from fpstream.kinds import KINDS, LEADING_KINDS, Kind
-from fpstream.kinds.kind import MIN_SPOTS, ApFit, Sightings, Trial
+from fpstream.kinds.kind import MIN_SPOTS, WITNESSES, ApFit, Sightings, Trial
 from fpstream.model.geometry import Pose
 from fpstream.model.numeric import Mask
 from fpstream.model.observations import Observation, Scans
@@ -26,7 +26,6 @@ SECTOR_DEG, SPOTS_A_SECTOR = 5.0, 2  # about the wedge behind a pillar or a rack
 MAX_SPOTS = 150  # kept for each AP
 MEMORY_S = 45.0  # a fault is to be named within a minute
 LEAST_REMEMBERED = 2 * MIN_SPOTS  # a quiet site looks further back
-WITNESSES = 4  # APs in a fix, so that the others can place the device without the one on trial
 
 # These bound the time that the evidence and the verdicts take.
 FIXES_A_SECOND = 60
@@ -69,7 +68,7 @@ class Health:
         return trusted
 
     def use(self, header: Header) -> None:
-        """Residuals against one map say nothing about the next. A finding stands unless its AP has been learned anew."""
+        """Residuals against one map say nothing about the next. A finding stands unless its AP was learned anew."""
         self._found = {
             (ap, kind): finding
             for (ap, kind), finding in self._found.items()

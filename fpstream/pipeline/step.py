@@ -157,8 +157,9 @@ class Pipeline:
         self._skews.review()
         if self.health.check(now_s):
             self._tell_estimator()
-        for ap in self.health.take_changed() if self.traffic is not None else ():
-            self.traffic.forget(ap)
+        for ap in self.health.take_changed():
+            if self.traffic is not None:
+                self.traffic.forget(ap)
         self.devices.expire(now_s, self.settings.tracking.lost_after_s)
 
     def _leave_removed_zones(self, t: float, results: Results) -> None:

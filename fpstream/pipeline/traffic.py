@@ -21,7 +21,8 @@ from fpstream.pipeline.liveness import members
 SCANS_AN_AP, SCANS = 60, (3000, 20_000)  # the sample's size, and its limits
 MAX_BYTES = 32 << 20
 MOVED_M = 0.5, 2.0  # half a fix's r95, within these limits, is how far a device must move to add a scan
-STILL_SCANS = 3  # that it may add without moving: on some sites, nearly all devices lie still
+FEW_APS, REMEMBERED = 3, 6  # a fix from so few may not show a move, but who hears it does, unless they did so lately
+STILL_SCANS = 2  # that it may add without moving: on some sites, nearly all devices lie still
 MAX_FOLLOWED = 5000  # devices
 HUNGRY_HZ, FED_HZ = 1000.0, 40.0  # fixes looked at a second, until the sample has been filled anew, and after
 CHOICES = 4  # scans drawn, of which that with the greediest device makes way
@@ -30,8 +31,9 @@ MAX_ABSENT = 50  # APs that were not live, beyond which they are far away for th
 STRANGERS, RESTORED = "/new", "/stored"  # stand for devices on their first fix, and for unknown ones
 
 # An AP has news once it has this many readings, and again whenever those have grown by the factor.
-FIRST, FIRST_SINCE_A_CHANGE, FIRST_IF_SURVEYED = 30, 100, 1000
+FIRST, FIRST_SINCE_A_CHANGE, FIRST_IF_SURVEYED = 6, 100, 1000
 GROWTH, GROWTH_WHEN_FULL = 2, 4
+FIRST_SCANS = 24
 SURVEYED_PLACES = 30
 URGENT_READINGS = 1000  # until an AP has been learned from this many, its news does not wait for the rebuild interval
 
@@ -42,6 +44,13 @@ class Progress(Struct):
     seen: int = 0
     taught: int = 0  # when a map was last built
     changes: int = 0  # in a row; each doubles the wait, since learning may be unable to mend it
+
+
+class _Trail(Struct, gc=False):
+    """Of the scans that a device last added."""
+
+    xy: tuple[float, float]
+    hearers: list[list[str]]
 
 
 class _Kept(Struct, gc=False):
@@ -60,9 +69,7 @@ class TrafficSample:
         self._size = int(np.clip(SCANS_AN_AP * aps, *SCANS))
         self._kept: list[_Kept] = []
         self._held = Counter[str]()
-        self._last: OrderedDict[str, tuple[float, float, int]] = (
-            OrderedDict()
-        )  # where each device last added, and how often
+        self._trails: OrderedDict[str, _Trail] = OrderedDict()
         self._valid_from: dict[int, int] = {}  # by AP: the number of the first scan since it changed
         self._added = self._bytes = 0
         self._hungry_until = self._size
@@ -107,6 +114,8 @@ class TrafficSample:
 
     def has_news(self, fits: Sequence[ApFit], *, urgent: bool = False) -> bool:
         """For the map that has these fits."""
+        if len(self._kept) < FIRST_SCANS:
+            return False
         for progress, fit in zip(self.progress, fits, strict=True):
             is_surveyed = fit.places >= SURVEYED_PLACES and not progress.changes
             first = FIRST_IF_SURVEYED if is_surveyed else FIRST
@@ -131,16 +140,19 @@ class TrafficSample:
 
     def _owner(self, fix: Fix) -> str | None:
         """Whose share the fix's scan counts against, if it is to be added."""
+        if not (trail := self._trails.get(fix.device)):
+            self._trails[fix.device] = _Trail((fix.x, fix.y), [fix.aps])
+            if len(self._trails) > MAX_FOLLOWED:
+                self._trails.popitem(last=False)
+            return STRANGERS
+        self._trails.move_to_end(fix.device)
         least_m, most_m = MOVED_M
-        x, y, added = self._last.get(fix.device, (inf, inf, 0))
-        if added >= STILL_SCANS and dist((x, y), (fix.x, fix.y)) < min(max(fix.r95_m / 2, least_m), most_m):
-            self._last.move_to_end(fix.device)
+        has_moved = dist(trail.xy, (fix.x, fix.y)) > min(max(fix.r95_m / 2, least_m), most_m)
+        has_new_hearers = len(fix.aps) <= FEW_APS and sorted(fix.aps) not in map(sorted, trail.hearers)
+        if not (has_moved or has_new_hearers or len(trail.hearers) < STILL_SCANS):
             return None
-        self._last[fix.device] = fix.x, fix.y, added + 1
-        self._last.move_to_end(fix.device)
-        if len(self._last) > MAX_FOLLOWED:
-            self._last.popitem(last=False)
-        return fix.device if added else STRANGERS
+        trail.xy, trail.hearers = (fix.x, fix.y), [*trail.hearers[1 - REMEMBERED :], fix.aps]
+        return fix.device
 
     def _keep(self, new: _Kept) -> None:
         self._kept.append(new)
@@ -172,7 +184,7 @@ class Lesson(Struct):
 
     def traffic(self) -> Traffic:
         """Slow, and safe on another thread. The signals are as the arrays gave them, with no gains."""
-        scans, signals = [], [np.empty(0, np.complex64)]
+        scans, signals = [], list[Complex]([np.empty(0, np.complex64)])
         for kept in self.kept:
             stale = {ap for ap, first in self.valid_from.items() if kept.number < first}
             rest, scan = np.frombuffer(kept.signals, np.complex64), []

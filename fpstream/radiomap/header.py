@@ -14,6 +14,7 @@ class Trust(Struct, frozen=True):
     heard_weight: float = 0.6  # of the fact that an AP heard the device, beside its RSSI value's weight
     silence_weight: float = 0.3  # of the fact that a live AP did not
     cov_scale: float = 1.5
+    least_unsurveyed_scale: float = 0.0  # where the survey has not been, and so could not measure it
     echo_weight: float = 0.3  # of the signals' likelihood, in the choice between peaks; 0 turns them off
     echo_scale: float = 1.0  # on top of `cov_scale`, for the fixes that it refines
     typical_misfit: float = 1.0

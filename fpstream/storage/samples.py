@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -15,6 +16,7 @@ from fpstream.wire.raw import RawReading, snapshots_of
 from fpstream.wire.survey import DEFAULT_SESSION, Mark, Sample
 
 RENAME = "If one was renamed, run: fpstream survey rename-ap OLD NEW"
+_AS_A_REMOVAL = "UPDATE survey SET revision = revision + 1, removals = removals + 1"  # the last map is no measure now
 
 _encode = msgspec.msgpack.Encoder(order="deterministic").encode
 _decode = msgspec.msgpack.Decoder(dict[str, RawReading]).decode
@@ -87,6 +89,10 @@ def remove_session(database: Database, session: str) -> int:
             sql.execute(
                 "UPDATE survey SET samples = samples - ?, revision = revision + 1, removals = removals + 1", (removed,)
             )
+            # The numbers of the newest samples are given out again.
+            sql.execute(
+                "UPDATE retired SET last_sample = min(last_sample, (SELECT ifnull(max(number), 0) FROM samples))"
+            )
     return removed
 
 
@@ -106,9 +112,36 @@ def rename_ap(database: Database, old: str, new: str) -> int:
             readings[new] = readings.pop(old)
             sql.execute("UPDATE samples SET readings = ? WHERE number = ?", (_encode(readings), number))
             renamed += 1
-        if renamed:  # it counts as a removal, since the last map is no measure for the next
-            sql.execute("UPDATE survey SET revision = revision + 1, removals = removals + 1")
+        if renamed:
+            sql.execute(_AS_A_REMOVAL)
+            sql.execute("UPDATE OR REPLACE retired SET ap = ? WHERE ap = ?", (new, old))
     return renamed
+
+
+def retire_ap(database: Database, ap: str, before: str | None = None) -> int:
+    """Have maps pass over its readings so far, or those stored before a session. Returns how many. None is deleted."""
+    with database.transaction() as sql:
+        if before is None:
+            (last,) = sql.execute("SELECT ifnull(max(number), 0) FROM samples").fetchone()
+        elif (
+            last := sql.execute("SELECT min(number) - 1 FROM samples WHERE session = ?", (before,)).fetchone()[0]
+        ) is None:
+            raise StoreError(f"there is no session {before!r}. See `fpstream survey list`.")
+        blobs = sql.execute(
+            "SELECT readings FROM samples WHERE number <= ? AND instr(readings, ?)", (last, ap.encode())
+        )
+        if retired := sum(ap in _decode(blob) for (blob,) in blobs):
+            sql.execute("INSERT OR REPLACE INTO retired VALUES (?, ?)", (ap, last))
+            sql.execute(_AS_A_REMOVAL)
+    return retired
+
+
+def restore_ap(database: Database, ap: str) -> bool:
+    """False if none of its readings is retired."""
+    with database.transaction() as sql:
+        if was_retired := sql.execute("DELETE FROM retired WHERE ap = ?", (ap,)).rowcount > 0:
+            sql.execute(_AS_A_REMOVAL)
+    return was_retired
 
 
 def sessions(database: Database) -> list[SessionSummary]:
@@ -127,15 +160,17 @@ def places(sql: sqlite3.Connection, limit: int) -> list[tuple[float, float, int]
 def load(database: Database, ap_ids: list[str], session: str | None = None) -> Loaded:
     """One consistent view of the survey. APs that the samples name and `ap_ids` does not are appended to it."""
     index = {ap: n for n, ap in enumerate(ap_ids)}
-    ids, names, xy, floors, snapshots = [], [], [], [], []
+    ids, names, floors = list[str](), list[str](), list[int]()
+    xy, snapshots = list[tuple[float, float]](), list[dict[int, Complex]]()
     query = (
-        "SELECT id, session, x, y, floor, readings FROM samples WHERE :only IS NULL OR session = :only ORDER BY number"
+        "SELECT number, id, session, x, y, floor, readings FROM samples"
+        " WHERE :only IS NULL OR session = :only ORDER BY number"
     )
 
     def read(sql: sqlite3.Connection) -> Iterator[list[Observation]]:
-        for sample_id, name, x, y, floor, blob in sql.execute(query, {"only": session}):
+        for number, sample_id, name, x, y, floor, blob in sql.execute(query, {"only": session}):
             try:
-                scan, its_snapshots = _unpack(blob, index)
+                scan, its_snapshots = _unpack(blob, index, {ap for ap, last in retired.items() if number <= last})
             except (msgspec.DecodeError, BadMessageError) as error:
                 raise StoreError(f"sample {sample_id!r} is damaged ({error}). Remove session {name!r}.") from None
             ids.append(sample_id)
@@ -146,23 +181,35 @@ def load(database: Database, ap_ids: list[str], session: str | None = None) -> L
             yield scan
 
     with database.transaction(write=False) as sql:
+        retired = dict(sql.execute("SELECT ap, last_sample FROM retired"))
         state, scans = counts(sql), Scans.of(read(sql))
     survey = Survey(
         ids=ids,
         sessions=names,
         xy=np.array(xy, float).reshape(-1, 2),
         floor=np.array(floors, np.int64),
-        scans=scans,
+        scans=_without_wholly_retired(scans, snapshots, [index[ap] for ap in retired if ap in index]),
         snapshots=snapshots if any(snapshots) else (),
     )
     return Loaded(survey, list(index), state)
 
 
-def _unpack(blob: bytes, index: dict[str, int]) -> tuple[list[Observation], dict[int, Complex]]:
+def _without_wholly_retired(scans: Scans, snapshots: list[dict[int, Complex]], retired: list[int]) -> Scans:
+    """A retired reading still shows that its AP heard the device, unless none is left: it may hang anywhere now."""
+    if not retired:
+        return scans
+    in_use = {*scans.ap[~np.isnan(scans.value)].tolist(), *chain.from_iterable(snapshots)}
+    return scans.keep(~np.isin(scans.ap, list(set(retired) - in_use)))
+
+
+def _unpack(blob: bytes, index: dict[str, int], retired: set[str]) -> tuple[list[Observation], dict[int, Complex]]:
     """A sample's observations and its snapshots by AP."""
     scan, snapshots = [], {}
     for name, raw in _decode(blob).items():
         ap = index.setdefault(name, len(index))
+        if name in retired:
+            scan.append(Observation.unknown(ap))
+            continue
         # Snapshots that no longer fit the AP's array give no angle, but still show that it heard the device.
         scan += raw.observations(ap) or [Observation.unknown(ap)]
         if raw.iq is not None:

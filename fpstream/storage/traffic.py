@@ -3,7 +3,7 @@
 import io
 import zipfile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -40,13 +40,14 @@ class Stored(NamedTuple):
 def save(folder: Path, site: Site, stored: Stored) -> None:
     aps = [_Ap(ap.id, ap.array, progress) for ap, progress in zip(site.aps, stored.progress, strict=True)]
     scans, buffer = stored.traffic.scans, io.BytesIO()
+    columns: dict[str, Any] = {name: scans.observations[name] for name in _COLUMNS}
     np.savez(
         buffer,
         header=np.frombuffer(msgspec.json.encode(_Header(FORMAT, aps)), np.uint8),
         start=scans.start,
         signals=scans.signals,
         velocity=stored.traffic.velocity,
-        **{name: scans.observations[name] for name in _COLUMNS},
+        **columns,
     )
     try:
         write_durably(folder / FILE, buffer.getvalue())

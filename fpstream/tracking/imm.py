@@ -66,10 +66,15 @@ def nearest_squared(mixture: Mixture, position: Vector, cov: Symmetric, noise_sh
 
 
 @jitable
-def correct(mixture: Mixture, position: Vector, cov: Symmetric, noise_shares: tuple[float, ...]) -> float:
-    """Correct each model, and reweigh them: μⱼ ∝ cⱼ N(yⱼ; 0, Sⱼ). Returns the mean share of the fix that they took."""
+def correct(mixture: Mixture, position: Vector, cov: Symmetric, noise_shares: tuple[float, ...], stale: float) -> float:
+    """Correct each model, and reweigh them: μⱼ ∝ cⱼ N(yⱼ; 0, Sⱼ). Returns the mean share of the fix that they took.
+
+    A fix of which the share `stale` was in earlier ones comes with `cov` widened to match. It then always seems to
+    fit well, which must not count for the models that expect the least noise.
+    """
     total, taken = TINY, 0.0
     for m in range(MODELS):
+        mixture.weights[m] *= noise_shares[m] ** stale
         innovation = kalman.innovation_of(mixture.models[m], position, times(noise_shares[m], cov))
         mixture.weights[m] *= kalman.likelihood(innovation, MAX_SQUARED)
         total += mixture.weights[m]

@@ -49,11 +49,13 @@ GATE = 16.0  # the squared Mahalanobis distance past which a fix is an outlier o
 JUMP_AFTER = 1.5  # one rejected fix is an outlier; more in a row are a jump
 SETTLED_AFTER = 2.0  # a track of fewer fixes may itself be the outlier
 COAST_S = 1.5  # after a longer silence, a surprising fix is a jump at once
+SWERVE_M_S = 8.0  # the change of velocity of a forklift that turns about
 KNOWS_BETTER = 0.1  # a track with less than this share of an ambiguous fix's variance outlasts it
 JUMP_CHANCE = 0.25  # that a rejected fix was right, which the reported covariance allows for
 JUMP_SPREAD = 8.0  # times that fix's covariance, so that the ellipse holds the device if it was
 
 LEAST_OF_WHOLE = 0.1  # of a fix's novelty, that its whole estimate counts for: one bearing alone gives no position
+SLOW_ROUND_S = 2.5  # in which all the APs report once
 SWERVE = 0.1  # of a device's squared speed: how much of a doubt in time may lie across its course
 MOVING_M_S = 0.5  # a device surely moves at this speed, if that also passes its standard deviation
 
@@ -159,12 +161,21 @@ def _new_part(fix: Estimate, novelty: float, cov_scale: float) -> tuple[Vector, 
 
 
 @jitable
+def _stale_share(fix: Estimate, dt_s: float, novelty: float) -> float:
+    """Of a fix, the part that only repeats earlier ones. It matters where a round is short enough to follow a walk."""
+    if novelty > MOSTLY_NEW or dt_s > SLOW_ROUND_S * novelty:
+        return 0.0
+    return (1 - novelty) * (1 - fix.sharp_share)
+
+
+@jitable
 def _follow(track: Track, fix: Estimate, dt_s: float, novelty: float, errors: FixErrors) -> Symmetric:
     """Move the track on, and take in the fix unless every model rejects it. Returns the covariance to report."""
     motion, steady_share = track.motion, errors.steady_share
     position, noise = _new_part(fix, novelty, errors.cov_scale)
     imm.predict(motion, dt_s)
-    lasts = steady_error.lasting_shares(dt_s)
+    stale = _stale_share(fix, dt_s, novelty)
+    lasts = steady_error.lasting_shares(dt_s / max(1 - stale, LEAST_OF_WHOLE))
     lasting = 0.0
     for m in range(imm.MODELS):
         lasting += motion.weights[m] * lasts[m]
@@ -175,7 +186,7 @@ def _follow(track: Track, fix: Estimate, dt_s: float, novelty: float, errors: Fi
         TYPICAL * (1 - steady_share * lasts[2]),
     )
     if imm.nearest_squared(motion, position, noise, noise_shares) < GATE:
-        gain = imm.correct(motion, position, noise, noise_shares)
+        gain = imm.correct(motion, position, noise, noise_shares, stale)
         steady_error.take_in(track.steady, fix.cov, gain, lasting)
         track.rejected = 0.0
     else:
@@ -194,6 +205,14 @@ def _follow(track: Track, fix: Estimate, dt_s: float, novelty: float, errors: Fi
 
 
 @jitable
+def _has_swerved(track: Track, fix: Estimate, timing: Timing, dt_s: float) -> bool:
+    """A sure fix that the gate rejects is believed at once, if a sharp turn could have led there."""
+    believed = kalman.position_of(track.motion.blend)
+    is_in_reach = math.hypot(fix.x_m - believed.x, fix.y_m - believed.y) < SWERVE_M_S * dt_s
+    return fix.is_sure and is_in_reach and timing.novelty > MOSTLY_NEW
+
+
+@jitable
 def _update(
     track: Track, floor_belief: Real, fix: Estimate, floor_chance: Real, timing: Timing, errors: FixErrors
 ) -> Symmetric:
@@ -209,7 +228,7 @@ def _update(
     if not restarts:
         cov = _follow(track, fix, dt_s, timing.novelty, errors)
         may_be_outlier = track.rejected <= JUMP_AFTER and dt_s <= COAST_S and track.fixes >= SETTLED_AFTER
-        restarts = track.rejected > 0 and not may_be_outlier
+        restarts = track.rejected > 0 and (not may_be_outlier or _has_swerved(track, fix, timing, dt_s))
     if restarts:
         cov = _restart(track, fix)
 

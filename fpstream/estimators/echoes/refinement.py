@@ -35,6 +35,8 @@ LINEAR_M = 0.2  # after a shorter step, the likelihood is as good as the quadrat
 MOST_PROMISED = 1.0  # nats that a last, untried step is believed to gain
 LEAST_MASS = 0.5  # in the peaks together; a broader posterior has too many places to look at
 MEDIAN_STEPS = 6
+AS_THE_ANGLES = 2.6  # the geometric mean of the signals' misfits is usually this far under the angles' misfit
+SURE_SIGNALS, SURE_MISFIT = 4, 2.0
 SURE_SHARE = 0.9  # of the best peak, at which the others are no look-alikes
 
 
@@ -145,7 +147,9 @@ def _refine(model: EchoModel, scan: Scan, all_peaks: Records, estimate: Estimate
     store(estimate.spread, times(model.scale, _spread(peaks, point)))
     store(estimate.fisher, at_least(estimate.fisher, top.scored.whole.information))
     estimate.is_ambiguous &= peaks[best].mass < SURE_SHARE
-    estimate.misfit = min(estimate.misfit, math.exp(top.scored.log_misfit / signals))
+    misfit = AS_THE_ANGLES * math.exp(top.scored.log_misfit / signals)
+    estimate.is_sure = peaks[best].mass > SURE_SHARE and signals >= SURE_SIGNALS and misfit < SURE_MISFIT
+    estimate.misfit = min(estimate.misfit, misfit)
 
 
 @compiled

@@ -69,7 +69,7 @@ AOA = Aoa(
     advice={
         "turned": "is turned {amount:+.1f}° from where the map has it. " + RELEARNING,
         "mirrored": _MIRRORED,
-        "moved": "gives angles that no turn explains. Check whether it has been moved, swapped or replaced. "
+        "moved": "gives angles that no turn explains. Check whether it has been moved, swapped, replaced or rewired. "
         + RELEARNING,
     },
     survey_advice={

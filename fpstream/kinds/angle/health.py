@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fpstream.kinds.angle.bearing import LEAST_DIRECT_SHARE, UNSURVEYED_DEG
+from fpstream.kinds.angle.bearing import UNSURVEYED_DEG
 from fpstream.kinds.kind import MIN_SPOTS, ApFit, Trial, Verdict
 from fpstream.model.maths import wrap_deg
 from fpstream.model.numeric import Real
@@ -20,19 +20,17 @@ MEDIAN_ERROR = 1.86  # a median's standard error is this times the median absolu
 MIN_RESPONSE = 0.2  # toward end-fire, a turn hardly changes a line array's angle
 MOVED_M = 0.4  # between two maps' fits of an AP; more than they differ by chance
 PHASES_A_TURN = 15.0  # degrees of an element's phase that are as much of a change as one of heading
-WELL_SEEN_PLACES, WELL_SEEN_TRAFFIC = 15, 200
 
 # Shares of the angles that fit an explanation.
 TURNED_SHARE = 0.5
 MIRRORED_SHARE = 0.6  # more, since angles near boresight fit their own mirror image
 MIRRORED_LEAD = 0.4  # over the share that fits as it is, for the same reason
-MOVED_SHARE = 0.22  # under this, too few fit for blockers to be the cause
+MOVED_SHARE = 0.3  # under this, too few fit for blockers to be the cause
 
 
 def judge_mount(fit: ApFit) -> Verdict | None:
     turn_deg = abs(fit.heading_error_deg or 0)
-    is_well_seen = fit.places >= WELL_SEEN_PLACES or fit.traffic >= WELL_SEEN_TRAFFIC
-    if is_well_seen and fit.direct_share is not None and fit.direct_share < LEAST_DIRECT_SHARE:
+    if fit.is_miswired:
         return Verdict("miswired")
     if fit.mirrored or turn_deg > HALF_TURN_DEG:
         return Verdict("mirrored")
@@ -75,7 +73,7 @@ def judge_angles(trial: Trial) -> Verdict | None:
     if is_turned and abs(turn_deg) > trial.leniency * max(TURN_DEG, SPREADS * spread_deg, TURN_DOUBTS * doubt_deg):
         return Verdict("turned", round(turn_deg, 1))
     is_well_seen = trial.is_accused or len(residual_deg) >= 2 * MIN_SPOTS  # a misfit alone is weaker evidence
-    if trial.fit.places and is_well_seen and as_it_is < MOVED_SHARE / trial.leniency:
+    if trial.fit.is_learned and is_well_seen and as_it_is < MOVED_SHARE / trial.leniency:
         return Verdict("moved")
     return None
 

@@ -117,7 +117,7 @@ def fit_trends(surveys: Sequence[ApSurvey], places: Places) -> list[RssiTrend | 
         residuals = Residuals(fit.place, fit.residual_db, fit.weight, variance, noise)
         return RssiTrend(path_loss, residuals, usual_dbm, growth, from_pose, level)
 
-    return [fit and pooled(fit, *its) for fit, *its in zip(fits, surveys, learned, strict=True)]
+    return [fit and pooled(fit, survey, level) for fit, survey, level in zip(fits, surveys, learned, strict=True)]
 
 
 def _unsurveyed_db(learned: LearnedLevel | None) -> float:

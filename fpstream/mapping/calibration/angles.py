@@ -23,8 +23,4 @@ def learn_angles(site: Site, placed: Placed) -> dict[int, Known]:
     mountings = {ap: mounting_of(site, ap, placed.of_ap(ap, site.aps[ap])) for ap in aps}
     gains = {ap: mounting.gains for ap, mounting in mountings.items() if mounting.gains is not None}
     adjusted = adjust(site, placed._replace(scans=corrected(site, placed.scans, gains)), mountings)
-    return {
-        ap: Known(angles, gains.get(ap), adjusted.priors[ap], is_elsewhere=mountings[ap].is_elsewhere)
-        for ap, angles in adjusted.angles.items()
-        if angles
-    }
+    return {ap: Known(its.angles, gains.get(ap), its.prior) for ap, its in adjusted.items()}

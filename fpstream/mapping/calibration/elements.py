@@ -7,14 +7,14 @@ from fpstream.mapping.echoes.explanation import Heard, power, unit_steering
 from fpstream.mapping.echoes.optics import Optics
 from fpstream.model.antenna import element_positions, line_axis
 from fpstream.model.geometry import Pose, direction_of
-from fpstream.model.maths import wrap_deg
+from fpstream.model.maths import wrap
 from fpstream.model.numeric import Complex, Real
 from fpstream.model.site import Array
 
 TURNS_DEG = np.arange(0, 360, 6.0)
 TURN_SPREAD_DEG, MOST_TURN_COST = 15.0, 6.0  # a slope of phase is nearly a turn, so the config decides between them
-MIRROR_COST = 3.0
-MOST_PLACES = 30
+MIRROR_COST = 3.0  # nats, like that
+MOST_PLACES = 30  # that the readings count as, since their positions may be rough
 CLEANER = 0.7  # the quantile; echoes bend the others
 ROUNDS = 6
 
@@ -28,10 +28,13 @@ def rough_gains(heard: Heard, pose: Pose) -> Complex:
             direct = Optics(pose.turned(turn_deg), is_mirrored).directions(heard.xy)[:, 0]
             left = leading * unit_steering(heard.elements, direct).conj()
             alike = power(left @ left.conj().T).sum()
-            cost = min(0.5 * (wrap_deg(turn_deg) / TURN_SPREAD_DEG) ** 2, MOST_TURN_COST) + is_mirrored * MIRROR_COST
+            cost = (
+                min(0.5 * (wrap(float(turn_deg), 360) / TURN_SPREAD_DEG) ** 2, MOST_TURN_COST)
+                + is_mirrored * MIRROR_COST
+            )
             if (score := min(heard.weight.sum(), MOST_PLACES) * np.log(alike) - cost) > best_score:
                 best_score, best = score, left
-    return np.exp(-1j * np.angle(_common(best, heard.weight)))
+    return np.asarray(np.exp(-1j * np.angle(_common(best, heard.weight))))
 
 
 def flatness(signals: Complex, array: Array) -> float:

@@ -13,17 +13,17 @@ from fpstream.mapping.calibration.placed import Placed
 from fpstream.mapping.directions import corrected
 from fpstream.model.geometry import Pose
 from fpstream.model.numeric import Complex, Real
-from fpstream.model.site import AccessPoint, Site
+from fpstream.model.site import Site
 
-READINGS = 150
-MANY_PLACES, QUIET = 40, 0.4
+READINGS = 150  # more only cost time
 MIN_PLACES = 10  # to overrule an AP's position or its elements' phases
-SOUND = 0.5  # an agreement at which no other mounting is tried
+MANY_PLACES, QUIET = 40, 0.4  # with so many, this share of the readings is left out: the weakest are mostly echoes
+SOUND = 0.45  # a mean agreement at which no other mounting is tried
 LEAD = 0.12  # that another must have, beyond its noise
-LOST = 0.45
-SHOWS_ITS_PHASES = 6  # elements
-FLAT = 0.9
-FLATTER, LEAST_FLATTER = 0.7, 0.04
+SHOWS_ITS_PHASES = 6  # elements; on fewer, any phases look much like a plane wave, and only the angles can tell
+FLAT = 0.9  # wavefronts that need no gains
+FLATTER, LEAST_FLATTER = 0.7, 0.04  # gains must leave this share of what is not flat, less this
+TURNED_AWAY = -0.5  # the cosine of a heading's error
 
 
 class Mounting(NamedTuple):
@@ -34,51 +34,31 @@ class Mounting(NamedTuple):
 
 def mounting_of(site: Site, number: int, placed: Placed) -> Mounting:
     """`placed` holds this AP's readings. What the config says stands unless something else is clearly better."""
-    ap, placed = site.aps[number], _louder(site.aps[number], placed).at_most(READINGS)
-    pose, places = Pose.of(ap, site.device_height_m), len(np.unique(placed.place))
+    ap = site.aps[number]
+    if placed.places >= MANY_PLACES:
+        placed = placed.take(np.flatnonzero(placed.loudness(number, ap) > QUIET))
+    placed, pose = placed.at_most(READINGS), Pose.of(ap, site.device_height_m)
 
-    def found(gains: Complex | None, *, anywhere: bool) -> Mounting:
-        xy, angle_deg = angles_under(site, number, placed, gains)
-        unknown = replace(ap, position=None, heading_deg=None)
-        bearing = fit_pose(unknown if anywhere else ap, pose, xy, angle_deg)
+    def found(gains: Complex | None, *, anywhere: bool = False) -> Mounting:
+        believed = replace(ap, position=None, heading_deg=None) if anywhere else ap
+        bearing = fit_pose(believed, pose, *angles_under(site, number, placed, gains))
         if bearing and pose.is_line and ap.heading_deg is not None:
             bearing = _facing(bearing, ap.heading_deg)
-        return Mounting(bearing, gains, anywhere or not ap.position)
+        return Mounting(bearing, gains, not believed.position)
 
-    def fit_of(mounting: Mounting) -> float:
-        return float(agreements(site, number, placed, mounting).mean()) if len(placed.xy) else 0.0
-
-    if places < MIN_PLACES:
-        return found(None, anywhere=False)
-    gains, are_sure = _gains(site, number, placed.with_signals(number))
-    best = found(gains if are_sure else None, anywhere=False)
-    if (best_fit := fit_of(best)) > SOUND:
+    if placed.places < MIN_PLACES:
+        return found(None)
+    gains, are_needed = _gains(site, number, placed.with_signals(number))
+    best = found(gains if are_needed else None)
+    if (best_fit := agreements(site, number, placed, best).mean()) > SOUND:
         return best
-    lead = LEAD + 0.5 / np.sqrt(places)
-    trials = [found(gains, anywhere=False)] if gains is not None and not are_sure else []
-    if ap.position and best_fit < LOST:
+    trials = [found(gains)] if gains is not None and not are_needed else []
+    if ap.position:
         trials.append(found(best.gains, anywhere=True))
     for trial in trials:
-        if (its_fit := fit_of(trial)) > best_fit + lead:
+        if (its_fit := agreements(site, number, placed, trial).mean()) > best_fit + LEAD + 0.5 / np.sqrt(placed.places):
             best, best_fit = trial, its_fit
     return best
-
-
-def _gains(site: Site, number: int, placed: Placed) -> tuple[Complex | None, bool]:
-    """Those that its elements may need, and whether the wavefronts show that they do.
-
-    On the smallest arrays, any phases look like a plane wave, and only the angles can tell.
-    """
-    ap = site.aps[number]
-    if not ap.array or len(placed.xy) < MIN_PLACES:
-        return None, False
-    heard, is_small = placed.heard(number, ap), ap.array.size < SHOWS_ITS_PHASES
-    if (as_it_is := flatness(heard.signals, ap.array)) > FLAT and not is_small:
-        return None, False
-    pose = Pose.of(ap, site.device_height_m)
-    gains = rough_gains(heard, pose if ap.position else _near_the_loudest(pose, placed))
-    is_flatter = 1 - flatness(heard.signals * gains, ap.array) < FLATTER * (1 - as_it_is) - LEAST_FLATTER
-    return (gains, is_flatter) if is_flatter or is_small else (None, False)
 
 
 def agreements(site: Site, number: int, placed: Placed, mounting: Mounting, width_deg: float = AGREE_DEG) -> Real:
@@ -90,24 +70,32 @@ def agreements(site: Site, number: int, placed: Placed, mounting: Mounting, widt
     return agreement(residual_deg[:, None], width_deg)
 
 
-def _louder(ap: AccessPoint, placed: Placed) -> Placed:
-    """Without the readings that are weakest for their distance, where there are many. Those are mostly echoes."""
-    if len(np.unique(placed.place)) < MANY_PLACES:
-        return placed
-    return placed.take(np.flatnonzero(placed.loudness(ap) > QUIET))
+def angles_under(site: Site, number: int, placed: Placed, gains: Complex | None) -> tuple[Real, Real]:
+    """Where the AP's angles were measured from, and what they are with these gains."""
+    scans = placed.scans if gains is None else corrected(site, placed.scans, {number: gains})
+    chosen = scans.is_of(AOA.number)
+    return placed.xy[scans.owner[chosen]], scans.value[chosen]
+
+
+def _gains(site: Site, number: int, placed: Placed) -> tuple[Complex | None, bool]:
+    """Those that its elements may need, and whether the wavefronts show that they do."""
+    ap = site.aps[number]
+    if not ap.array or len(placed.xy) < MIN_PLACES:
+        return None, False
+    heard, is_small = placed.heard(number, ap.array), ap.array.size < SHOWS_ITS_PHASES
+    if (as_it_is := flatness(heard.signals, ap.array)) > FLAT and not is_small:
+        return None, False
+    pose = Pose.of(ap, site.device_height_m)
+    gains = rough_gains(heard, pose if ap.position else _near_the_loudest(pose, placed))
+    is_flatter = 1 - flatness(heard.signals * gains, ap.array) < FLATTER * (1 - as_it_is) - LEAST_FLATTER
+    return (gains, is_flatter) if is_flatter or is_small else (None, False)
 
 
 def _facing(bearing: Bearing, heading_deg: float) -> Bearing:
     """A line array that is turned half round gives the same angles as one that is mirrored."""
-    if np.cos(np.radians(bearing.pose.heading_deg - heading_deg)) > -0.5:
+    if np.cos(np.radians(bearing.pose.heading_deg - heading_deg)) > TURNED_AWAY:
         return bearing
     return bearing._replace(pose=bearing.pose.turned(180), sign=-bearing.sign)
-
-
-def angles_under(site: Site, number: int, placed: Placed, gains: Complex | None) -> tuple[Real, Real]:
-    scans = placed.scans if gains is None else corrected(site, placed.scans, {number: gains})
-    chosen = scans.is_of(AOA.number)
-    return placed.xy[scans.owner[chosen]], scans.value[chosen]
 
 
 def _near_the_loudest(pose: Pose, placed: Placed) -> Pose:

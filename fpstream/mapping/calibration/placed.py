@@ -1,6 +1,6 @@
 """Scans with positions: those of the survey, and those that traffic is estimated at."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy
@@ -13,7 +13,7 @@ from fpstream.model.motion import way_s
 from fpstream.model.numeric import Index, Mask, Real
 from fpstream.model.observations import Scans, Survey, Traffic
 from fpstream.model.places import Places, repeat_weight
-from fpstream.model.site import AccessPoint
+from fpstream.model.site import AccessPoint, Array
 
 ESTIMATED = -1  # in place of a fold
 SURVEYED_M = 1.6  # from a surveyed place: such a survey leaves nothing between its places
@@ -70,12 +70,17 @@ class Placed(NamedTuple):
     def is_estimated(self) -> Mask:
         return np.asarray(self.fold == ESTIMATED)
 
+    @property
+    def places(self) -> int:
+        return len(np.unique(self.place))
+
     def teaches(self, rows: Index) -> Mask:
         """Which of the scans that have one AP's readings it is to learn from."""
         return np.asarray(~self.is_spare[rows] | self.is_estimated[rows].all())
 
     def take(self, rows: Index) -> "Placed":
-        return Placed(self.scans.take(rows), *(column[rows] for column in self[1:]))  # type: ignore[index]
+        columns: list[Any] = [column[rows] for column in self[1:]]
+        return Placed(self.scans.take(rows), *columns)
 
     def joined(self, other: "Placed") -> "Placed":
         other = other._replace(place=other.place + self.place.max(initial=-1) + 1)
@@ -110,10 +115,10 @@ class Placed(NamedTuple):
         share = np.bincount(kept.place)[kept.place] / np.bincount(self.place)[kept.place]
         return kept._replace(weight=np.minimum(kept.weight / share, 1))
 
-    def loudness(self, ap: AccessPoint, number: int | None = None) -> Real:
+    def loudness(self, number: int, ap: AccessPoint) -> Real:
         """(N,) from 0 to 1: the rank of each scan's RSSI of that AP, for its distance. 1 where there is none."""
         scans, loudness = self.scans, np.ones(len(self.xy))
-        chosen = scans.is_of(RSSI.number) & (True if number is None else scans.ap == number)
+        chosen = scans.is_of(RSSI.number) & (scans.ap == number)
         rows = scans.owner[chosen]
         distance_db = 10 * np.log10(((self.xy[rows] - ap.position[:2]) ** 2).sum(axis=1) + 1) if ap.position else 0.0
         loudness[rows] = ((scans.value[chosen] + distance_db).argsort().argsort() + 1) / max(len(rows), 1)
@@ -122,9 +127,9 @@ class Placed(NamedTuple):
     def with_signals(self, number: int) -> "Placed":
         return self.take(self.scans.owner[with_signals(self.scans, number)])
 
-    def heard(self, number: int, ap: AccessPoint) -> Heard:
+    def heard(self, number: int, array: Array) -> Heard:
         """Each of the scans must have a signal of that AP."""
-        elements = element_positions(ap.array)
+        elements = element_positions(array)
         signals = self.scans.signals_of(with_signals(self.scans, number), len(elements))
         total = power(signals).sum(axis=(1, 2))
         place = np.unique(self.place, return_inverse=True)[1]

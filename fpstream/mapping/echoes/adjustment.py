@@ -6,9 +6,9 @@ import numpy as np
 
 from fpstream.mapping.echoes.explanation import Explanation
 from fpstream.mapping.echoes.optics import Mirrors, Optics
+from fpstream.model.geometry import NUDGE, POSE_TERMS
 from fpstream.model.numeric import Complex, Real
 
-NUDGE = 1e-4  # metres or degrees, for derivatives
 POSE, SQUINT = slice(0, 6), slice(6, 9)  # of the unknowns; then each mirror's azimuth, and then each one's distance
 MIRROR_STEP_DEG, MIRROR_STEP_M = 3.0, 1.0  # a mirror that the readings say little of moves by less
 GAIN_ROUNDS = 8
@@ -33,7 +33,7 @@ def stepped(optics: Optics, explanation: Explanation, anchor: Anchor, squint: Re
     """
     heard, mirrors = explanation.heard, optics.mirrors
     changes, crowding = _changes(optics, explanation)
-    count, unknowns, rank, size = changes.shape
+    count, unknowns, _, size = changes.shape
     left = explanation.unexplained(changes.reshape(count, -1, size)).reshape(changes.shape)
     weight = (2 * size * heard.weight / explanation.misfit).astype(np.float32)
     weighted = _as_real((changes * weight[:, None, None, None]).swapaxes(0, 1).reshape(unknowns, -1))
@@ -55,16 +55,16 @@ def _changes(optics: Optics, explanation: Explanation) -> tuple[Complex, Real]:
     heard, mirrors = explanation.heard, optics.mirrors
     here = optics.directions(heard.xy)
 
-    def leads(**nudged: object) -> Complex:
+    def leads(nudged: Optics) -> Complex:
         """(N, K, M) ∂a"""
-        turn = (optics._replace(**nudged).directions(heard.xy) - here) / NUDGE  # type: ignore[arg-type]
+        turn = (nudged.directions(heard.xy) - here) / NUDGE
         return (2j * np.pi * (turn @ heard.elements.T).astype(np.float32)) * explanation.steering
 
-    of_all = [leads(pose=optics.pose.changed(nudge)) for nudge in NUDGE * np.eye(6)]
+    of_all = [leads(optics._replace(pose=optics.pose.changed(nudge))) for nudge in NUDGE * np.eye(POSE_TERMS)]
     of_all += [explanation.steering * (2j * np.pi * along).astype(np.complex64) for along in heard.elements.T]
     of_one = [
-        leads(mirrors=mirrors._replace(azimuth_deg=mirrors.azimuth_deg + NUDGE)),
-        leads(mirrors=mirrors._replace(distance_m=mirrors.distance_m + NUDGE)),
+        leads(optics._replace(mirrors=mirrors._replace(azimuth_deg=mirrors.azimuth_deg + NUDGE))),
+        leads(optics._replace(mirrors=mirrors._replace(distance_m=mirrors.distance_m + NUDGE))),
     ]
     amplitudes = explanation.amplitudes
     changes = [(amplitudes @ lead)[:, None] for lead in of_all]
@@ -90,4 +90,4 @@ def better_gains(explanation: Explanation) -> Complex:
     gains = np.ones(size, complex)
     for _ in range(GAIN_ROUNDS):  # Q c = 1 / c*, with half steps, since whole ones swing about the answer
         gains = (gains + np.linalg.solve(form, 1 / gains.conj())) / 2
-    return gains / np.exp(np.log(gains).mean())
+    return np.asarray(gains / np.exp(np.log(gains).mean()))

@@ -5,7 +5,7 @@ import numpy as np
 from fpstream.kinds import AOA, ELEVATION
 from fpstream.kinds.angle.trend import STRAY_SHARE
 from fpstream.kinds.paths import planes
-from fpstream.mapping.echoes.shares import EchoFit
+from fpstream.mapping.echoes.optics import EchoFit
 from fpstream.model.numeric import Real
 from fpstream.radiomap.map import RadioMap
 

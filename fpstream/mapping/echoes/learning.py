@@ -5,17 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from fpstream.mapping.echoes.adjustment import Anchor, better_gains, stepped
-from fpstream.mapping.echoes.explanation import Explanation, Heard, Neighbourhood, Powers
+from fpstream.mapping.echoes.explanation import LEAST_POWER, Explanation, Heard, Neighbourhood, Powers
 from fpstream.mapping.echoes.optics import Mirrors, Optics
 from fpstream.mapping.echoes.search import NEW_POWER, Search
 from fpstream.model.antenna import steering_vectors
 from fpstream.model.numeric import Complex, Real
+from fpstream.radiomap.echoes import MAX_IMAGES
 
-MAX_MIRRORS = 12
 LEAST_GAIN, LEAST_GAIN_A_PLACE = 14.0, 0.03  # nats, for a mirror to stay: it is the best of thousands
 FAILURES = 2  # mirrors in a row that do not, after which the search ends
+PROMISE = 0.25  # of that gain, that a mirror must show on the search's coarse grid to be tried
 FIRST_DIFFUSE = 0.02
-SETTLING_STEPS = 2
+SETTLING_STEPS, CALIBRATIONS, SHARE_STEPS = 2, 2, 3
 
 
 class Learned(NamedTuple):
@@ -32,18 +33,18 @@ class Learner:
 
     def learn(self, optics: Optics, device_height_m: float, axes: Real) -> Learned:
         """`axes` (D, 3) span the array."""
-        learned = self.settled(self._first(optics))
-        for _ in range(2):
-            learned = self.recalibrated(learned)
-        learned = self.with_mirrors(learned, device_height_m, axes)
-        for _ in range(2):
-            learned = self.recalibrated(learned)
+        learned = self._settled(self._first(optics))
+        for _ in range(CALIBRATIONS):
+            learned = self._recalibrated(learned)
+        learned = self._with_mirrors(learned, device_height_m, axes)
+        for _ in range(CALIBRATIONS):
+            learned = self._recalibrated(learned)
         return learned
 
     def shares(self, optics: Optics) -> Real:
         """(N, paths + 1) what each reading shows, with the diffuse share last."""
         learned = self._first(optics)
-        for _ in range(3):
+        for _ in range(SHARE_STEPS):
             learned = self._explained(optics, learned.gains, learned.squint, self._powers(learned, optics))
         return np.column_stack(learned.explanation.seen_powers())
 
@@ -54,35 +55,37 @@ class Learner:
             optics, np.ones(size, complex), np.zeros(3), Powers(paths, np.full(count, FIRST_DIFFUSE))
         )
 
-    def with_mirrors(self, learned: Learned, device_height_m: float, axes: Real) -> Learned:
+    def _with_mirrors(self, learned: Learned, device_height_m: float, axes: Real) -> Learned:
         search = Search(self._heard, learned.optics, device_height_m, axes)
         least = LEAST_GAIN + LEAST_GAIN_A_PLACE * self._heard.weight.sum()
-        while learned.optics.mirrors.size < MAX_MIRRORS:
+        while learned.optics.mirrors.size + 1 < MAX_IMAGES:
             mirrors, promised = search.best(learned.explanation, FAILURES)
-            trials = (self._with(learned, mirrors.take([n])) for n in np.flatnonzero(promised > least / 4))
+            trials = (
+                self._with(learned, mirrors.take([n])) for n in np.flatnonzero(promised > PROMISE * least).tolist()
+            )
             better = next((t for t in trials if t.explanation.total > learned.explanation.total + least), None)
             if not better:
                 break
-            learned = self.recalibrated(better)
+            learned = self._recalibrated(better)
         return learned
 
-    def settled(self, learned: Learned, steps: int = SETTLING_STEPS) -> Learned:
+    def _settled(self, learned: Learned, steps: int = SETTLING_STEPS) -> Learned:
         for _ in range(steps):
             optics, change = stepped(learned.optics, learned.explanation, self._anchor, learned.squint)
             gains = learned.gains * steering_vectors(self._heard.elements, -change)
             learned = self._explained(optics, gains, learned.squint + change, self._powers(learned, optics))
         return learned
 
-    def recalibrated(self, learned: Learned) -> Learned:
+    def _recalibrated(self, learned: Learned) -> Learned:
         gains = learned.gains * _level(better_gains(learned.explanation), self._heard.elements)
         powers = self._powers(learned, learned.optics)
-        return self.settled(self._explained(learned.optics, gains, learned.squint, powers), 1)
+        return self._settled(self._explained(learned.optics, gains, learned.squint, powers), 1)
 
     def _with(self, learned: Learned, mirror: Mirrors) -> Learned:
         optics = learned.optics._replace(mirrors=learned.optics.mirrors.joined(mirror))
-        new = np.where(optics.is_possible(self._heard.xy)[:, -1], NEW_POWER, 1e-6)
+        new = np.where(optics.is_possible(self._heard.xy)[:, -1], NEW_POWER, LEAST_POWER)
         powers = learned.powers._replace(paths=np.column_stack([learned.powers.paths, new]))
-        return self.settled(self._explained(optics, learned.gains, learned.squint, powers))
+        return self._settled(self._explained(optics, learned.gains, learned.squint, powers))
 
     def _powers(self, learned: Learned, optics: Optics) -> Powers:
         return self._neighbourhood.expected(learned.explanation.seen_powers(), optics.is_possible(self._heard.xy))

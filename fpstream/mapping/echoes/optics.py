@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fpstream.model.geometry import Pose, direction_of, unit
-from fpstream.model.numeric import Mask, Real
+from fpstream.model.numeric import Index, Mask, Real
 
 _LEFT = np.array([0.0, 1.0, 0.0])
 
@@ -29,7 +29,7 @@ class Mirrors(NamedTuple):
     def normals(self) -> Real:
         return direction_of(self.azimuth_deg, self.elevation_deg)
 
-    def take(self, chosen: Real | Mask | slice | list[int]) -> "Mirrors":
+    def take(self, chosen: list[int]) -> "Mirrors":
         return Mirrors(*np.array(self)[:, chosen])
 
     def joined(self, others: "Mirrors") -> "Mirrors":
@@ -66,6 +66,22 @@ class Optics(NamedTuple):
         """(N, paths) false where the device is behind the mirror."""
         is_before = self.pose.offsets(xy) @ self.mirrors.normals.T < self.mirrors.distance_m
         return np.column_stack([np.ones(len(xy), bool), is_before])
+
+
+class EchoFit(NamedTuple):
+    """One array's paths, and what P places showed of them."""
+
+    optics: Optics
+    elements: Real
+    floor: int
+    xy: Real  # (P, 2)
+    weight: Real
+    fold: Index  # of the survey's validation
+    shares: Real  # (P, paths + 1) of the power; the last is the diffuse one
+
+    def without_fold(self, fold: int) -> "EchoFit":
+        kept = self.fold != fold
+        return self._replace(xy=self.xy[kept], weight=self.weight[kept], fold=self.fold[kept], shares=self.shares[kept])
 
 
 def _reflections(normals: Real) -> Real:

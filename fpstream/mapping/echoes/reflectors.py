@@ -3,7 +3,7 @@
 import numpy as np
 
 from fpstream.kinds.kind import Reflector
-from fpstream.mapping.echoes.shares import EchoFit
+from fpstream.mapping.echoes.optics import EchoFit
 
 STRONG_SHARE = 0.04  # of a place's power
 MIN_PLACES, MIN_SHARE_OF_PLACES = 8, 0.15  # a mirror with fewer may only stand in for a path of several bounces

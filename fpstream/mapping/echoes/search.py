@@ -4,7 +4,7 @@ import numpy as np
 
 from fpstream.mapping.echoes.explanation import Explanation, Heard, power, unit_steering
 from fpstream.mapping.echoes.optics import Mirrors, Optics
-from fpstream.model.numeric import Real
+from fpstream.model.numeric import Complex, Real
 
 AZIMUTH_STEP_DEG = 3.0  # which turns an echo by up to 3° either way: well within a beam of eight elements
 NEAREST_M, DISTANCES = 0.1, 36
@@ -60,7 +60,7 @@ def _candidates(reach_m: float, above_floor_m: float) -> Mirrors:
     return walls.joined(floor).joined(ceilings)
 
 
-def _gains(explanation: Explanation, steering: Real) -> Real:
+def _gains(explanation: Explanation, steering: Complex) -> Real:
     """(N, bins) what one more path a would add to each reading's log likelihood, by a rank-one update:
 
     −log(1 + c / λ) − M log(1 − ‖aᴴ E‖² / ((c + λ) q)),  where c is what the known paths leave of a, and λ = σ² / p.

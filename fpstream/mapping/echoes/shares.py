@@ -1,64 +1,53 @@
 """Completes each path's share of the power by SLR, and lays the echoes out for the map."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import astuple
 
+from fpstream.mapping.echoes.angles import add_echo_angles
 from fpstream.mapping.echoes.explanation import LEAST_DIFFUSE, LEAST_POWER
-from fpstream.mapping.echoes.optics import Optics
+from fpstream.mapping.echoes.optics import EchoFit, Optics
 from fpstream.mapping.slr import Sheet
 from fpstream.mapping.slr_tuning import SlrTuning
-from fpstream.model.numeric import Index, Mask, Real
+from fpstream.model.numeric import Real, Records
 from fpstream.radiomap.echoes import Antenna, Echoes, Image
+from fpstream.radiomap.grid import Grid, Window
 from fpstream.radiomap.map import RadioMap
 
-TUNING = SlrTuning(rank=8, eta=30.0, lam=5.0)
-KEEP = 0.2
+TUNING = SlrTuning(rank=8, eta=30.0, lam=5.0)  # shadows have sharp edges, so it follows the places closely
+UNEXPLAINED = 0.2  # of an amplitude's variance over the floor, which no path is ever expected to fall below
 
 
-class EchoFit(NamedTuple):
-    """One array's paths, and what P places showed of them."""
-
-    optics: Optics
-    elements: Real
-    floor: int
-    xy: Real  # (P, 2)
-    weight: Real
-    fold: Index  # of the survey's validation
-    shares: Real  # (P, paths + 1) the last is the diffuse one
-
-    def take(self, chosen: Mask) -> "EchoFit":
-        return self._replace(
-            xy=self.xy[chosen], weight=self.weight[chosen], fold=self.fold[chosen], shares=self.shares[chosen]
-        )
-
-
-def echoes_of(radio_map: RadioMap, fits: Mapping[int, EchoFit]) -> Echoes:
-    echoes, floors = Echoes.none(len(radio_map.header.ap_ids)), radio_map.header.grid.floors
-    elements, images, shares = [echoes.elements], [echoes.images], [echoes.shares]
+def with_echoes(radio_map: RadioMap, fits: Mapping[int, EchoFit]) -> RadioMap:
+    """The map's angles are changed in place."""
+    none, grid = Echoes.none(len(radio_map.header.ap_ids)), radio_map.header.grid
+    antennas, elements, images, shares = none.antennas, [none.elements], [none.images], [none.shares]
     for ap, fit in fits.items():
-        if not len(fit.xy) or fit.floor not in floors or floors.index(fit.floor) not in radio_map.floor_indices(ap):
+        floor_index = grid.floors.index(fit.floor) if fit.floor in grid.floors else -1
+        if not len(fit.xy) or floor_index not in radio_map.floor_indices(ap):
             continue
-        its_images, floor_index = _images(fit.optics), floors.index(fit.floor)
+        its_images, its_shares = _images(fit.optics), _completed(grid, radio_map.window(floor_index, ap), fit)
+        add_echo_angles(radio_map, ap, fit, its_shares[..., :-1])
         antenna = Antenna(
-            floor_index,
-            sum(map(len, elements)),
-            len(fit.elements),
-            sum(map(len, images)),
-            len(its_images),
-            sum(map(len, shares)),
+            floor_index=floor_index,
+            first_element=sum(map(len, elements)),
+            elements=len(fit.elements),
+            first_image=sum(map(len, images)),
+            images=len(its_images),
+            first_share=sum(map(len, shares)),
         )
-        echoes.antennas[ap] = astuple(antenna)
+        antennas[ap] = astuple(antenna)
         elements.append(fit.elements.astype(np.float32))
         images.append(its_images)
-        shares.append(_completed(radio_map, ap, floor_index, fit).astype(np.float32).ravel())
-    joined_images = np.concatenate(images).view(echoes.images.dtype)
-    return Echoes(echoes.antennas, np.concatenate(elements), joined_images, np.concatenate(shares))
+        shares.append(its_shares.astype(np.float32).ravel())
+    echoes = Echoes(
+        antennas, np.concatenate(elements), np.concatenate(images).view(none.images.dtype), np.concatenate(shares)
+    )
+    return RadioMap(radio_map.header, radio_map.cells, echoes)
 
 
-def _images(optics: Optics) -> Image:
+def _images(optics: Optics) -> Records:
     origin, axes = optics.images()
     images = Image.zeros(len(origin))
     images["origin"] = origin + optics.pose.numbers[:3]
@@ -66,15 +55,15 @@ def _images(optics: Optics) -> Image:
     return images
 
 
-def _completed(radio_map: RadioMap, ap: int, floor_index: int, fit: EchoFit) -> Real:
-    """(cells, paths + 1). SLR works on amplitudes, which are more even than powers."""
-    grid, window = radio_map.header.grid, radio_map.window(floor_index, ap)
+def _completed(grid: Grid, window: Window, fit: EchoFit) -> Real:
+    """(ni, nj, paths + 1). SLR works on amplitudes, which are more even than powers."""
     cells = (grid.cells(fit.xy) - (window.i, window.j)).clip(0, np.subtract(window.shape, 1))
     amplitudes = np.sqrt(fit.shares)
     mean, spread = amplitudes.mean(axis=0), amplitudes.std(axis=0) + LEAST_POWER
     sheets = [Sheet(window.shape, cells, values, fit.weight) for values in ((amplitudes - mean) / spread).T]
-    completed = np.stack(TUNING.complete(sheets), axis=-1).reshape(window.size, -1)
-    shares: Real = np.maximum(mean + spread * completed, 0) ** 2 + KEEP * spread**2
-    shares[:, :-1] = shares[:, :-1] * fit.optics.is_possible(grid.nodes(window).reshape(-1, 2)) + LEAST_POWER
-    shares[:, -1] += LEAST_DIFFUSE
+    completed = mean + spread * np.stack(TUNING.complete(sheets), axis=-1)
+    shares: Real = np.maximum(completed, 0) ** 2 + UNEXPLAINED * spread**2
+    is_possible = fit.optics.is_possible(grid.nodes(window).reshape(-1, 2)).reshape(*window.shape, -1)
+    shares[..., :-1] = shares[..., :-1] * is_possible + LEAST_POWER
+    shares[..., -1] += LEAST_DIFFUSE
     return shares

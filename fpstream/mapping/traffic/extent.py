@@ -13,6 +13,7 @@ from fpstream.radiomap.map import RadioMap
 
 FIRST_TAIL_M = 0.5  # APs hang on the walls, or near them
 LEAST_TAIL_M = 0.3
+ROUNDS = 8
 LEAST_CHANCE = 0.002  # beside 1 among the APs: nowhere is ruled out
 
 
@@ -28,7 +29,7 @@ class Extent(NamedTuple):
     def fitted(self, xy: Real, weight: Real) -> "Extent":
         """Along an axis, the density is exp(−d / λ) / Z with Z = width + λ + λ′. So the likeliest λ² is Z E[d]."""
         outside_m, tails_m = np.average(self._outside_m(xy), axis=0, weights=weight), self.tails_m
-        for _ in range(8):
+        for _ in range(ROUNDS):
             tails_m = np.sqrt(outside_m * (self.box[1] - self.box[0] + tails_m.sum(axis=0))).clip(LEAST_TAIL_M)
         return self._replace(tails_m=tails_m)
 
@@ -40,4 +41,4 @@ class Extent(NamedTuple):
 
     def _outside_m(self, xy: Real) -> Real:
         """(..., 2, 2)"""
-        return np.maximum(np.stack([self.box[0] - xy, xy - self.box[1]], axis=-2), 0)
+        return np.asarray(np.stack([self.box[0] - xy, xy - self.box[1]], axis=-2).clip(0))

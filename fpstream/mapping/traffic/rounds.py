@@ -23,6 +23,7 @@ from fpstream.mapping.knowledge import Knowledge, Known, as_mounted, gains_of
 from fpstream.mapping.traffic.extent import Extent
 from fpstream.mapping.traffic.levels import learn_levels
 from fpstream.model.geometry import Pose
+from fpstream.model.matrix import symmetric_of, trace
 from fpstream.model.numeric import Records
 from fpstream.model.observations import Survey, Traffic
 from fpstream.model.places import FOLDS
@@ -32,9 +33,10 @@ from fpstream.radiomap.map import RadioMap
 
 ANGLE_ROUNDS, SIGNAL_ROUNDS = 3, 2
 BLUNT_ROUNDS = 12  # where positions rest on RSSI alone, each round moves less
+SURE = 2.5  # times the usual spread, beyond which a scan may teach a path's power at the wrong place
 DOUBTFUL_DEG = 12.0  # the spread of an angle about a heading that nobody has checked
 # Learned levels are those before the threshold, so that being heard says nothing more, and silence says all it can.
-AS_MODELLED = Trust({RSSI.name: 0.0}, heard_weight=0.0, silence_weight=1.0, cov_scale=1.2)
+AS_MODELLED = Trust({RSSI.name: 0.0}, heard_weight=0.0, silence_weight=1.0, cov_scale=1.0)
 
 
 class Taught(NamedTuple):
@@ -57,7 +59,7 @@ class Rounds:
     def learn(self, surveyed: Knowledge) -> Taught:
         """`surveyed` is what the survey alone shows."""
         site, scans, placed = self._site, self._traffic.scans, Placed.surveyed(self._survey)
-        is_open = not site.bounds and len(np.unique(placed.place)) < FOLDS and any(ap.position for ap in site.aps)
+        is_open = not site.bounds and placed.places < FOLDS and any(ap.position for ap in site.aps)
         taught = Taught(_doubtful(site) | dict(surveyed), Extent.around(site) if is_open else None)
         is_sharp = len(self._survey) or scans.is_of(AOA.number).sum() >= 2 * len(scans)
         levels: dict[int, LearnedLevel] = {}
@@ -72,23 +74,22 @@ class Rounds:
                 self._merged(knowledge, levels), taught.extent and taught.extent.fitted(located.xy, located.weight)
             )
         for _ in range(SIGNAL_ROUNDS if len(scans.signals) else 0):
-            everything = placed.joined(self._located(taught))
+            everything = placed.joined(self._located(taught, only_sure=True))
             taught = taught._replace(knowledge=learn_signals(site, everything, taught.knowledge))
         return taught
 
-    def _located(self, taught: Taught) -> Placed:
-        """Each scan is drawn from its posterior. At its likeliest place, it would make the map seem surer than it is."""
+    def _located(self, taught: Taught, *, only_sure: bool = False) -> Placed:
+        """Each scan is drawn from its posterior. Its likeliest place would make the map seem surer than it is."""
         site, gains = self._site, gains_of(taught.knowledge)
         radio_map, _ = taught.map_of(site, with_gains(site, self._survey, gains), self._tunings)
         hints = hints_for(self._traffic)
         hints["luck"] = self._rng.random(len(hints))
         posterior = Posterior(radio_map.with_header(trust=Trust() if len(self._survey) else AS_MODELLED))
-        return placed_at(
-            posterior.estimate(corrected(site, self._traffic.scans, gains), hints),
-            radio_map,
-            self._traffic,
-            self._survey,
-        )
+        estimates = posterior.estimate(corrected(site, self._traffic.scans, gains), hints)
+        if only_sure and (is_found := estimates.rows["found"]).any():
+            variance_m2 = trace(symmetric_of(estimates.rows["spread"]))
+            is_found &= variance_m2 <= SURE**2 * np.median(variance_m2[is_found])
+        return placed_at(estimates, radio_map, self._traffic, self._survey)
 
     def _merged(self, knowledge: Knowledge, levels: dict[int, LearnedLevel]) -> dict[int, Known]:
         scans = self._traffic.scans

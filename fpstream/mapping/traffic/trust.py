@@ -1,55 +1,75 @@
-"""How far to believe a map that has no survey to be checked against."""
+"""How far to believe what traffic has taught, which there is no survey to check against.
+
+Its spreads were learned by predicting each AP's reading from the others', so its posterior is about right. But what
+all the APs agree on, traffic cannot show to be wrong.
+"""
+
+import math
 
 import numpy as np
+import scipy
 from msgspec.structs import replace
 
 from fpstream.estimators.posterior import Posterior
 from fpstream.kinds import AOA
+from fpstream.kinds.kind import MISPLACED_M
+from fpstream.mapping.calibration.placed import SURVEYED_M
 from fpstream.mapping.directions import corrected
 from fpstream.mapping.knowledge import Knowledge, gains_of
 from fpstream.mapping.traffic.rounds import AS_MODELLED, hints_for
 from fpstream.mapping.validation import LEAST_MISFIT
+from fpstream.model.matrix import symmetric_of, trace
+from fpstream.model.numeric import Real, Records
 from fpstream.model.observations import Traffic
 from fpstream.model.site import Site
 from fpstream.radiomap.header import Trust
 from fpstream.radiomap.map import RadioMap
 
 SCANS = 600
-MOVED_M = 1.5  # an AP that is further off has no say in the frame
-OWN_ANGLES_COV_SCALE = 2.0  # APs that give their own angles have smooth biases, which bend the whole map unseen
+BEND = 0.7  # of a fix's usual spread: how far the map is bent by all that its few numbers cannot follow
+OWN_ANGLES_COV_SCALE = 1.6  # APs that give their own angles have smooth biases, and may smooth over time too
 LOST_QUANTILE, MOST_LOST_MISFIT = 0.99, 5.0  # nearly all traffic is on the map, but passers-by must not set the limit
-FRAME_TERMS = 4  # a shift, a turn and a scale, which no traffic can show
+SHRUNK = 0.6  # of an AP's true error, that the fit shows under its prior
+FRAME_TERMS = 4  # a shift, a turn and a scale
 
 
-def trust_of(site: Site, radio_map: RadioMap, knowledge: Knowledge, traffic: Traffic) -> Trust:
-    """The spreads were learned by predicting each AP's reading from the others', so the posterior is about right."""
-    sample = traffic.take(np.random.default_rng(0).permutation(len(traffic.scans))[:SCANS])
-    some = corrected(site, sample.scans, gains_of(knowledge))
-    rows = (
-        Posterior(radio_map.with_header(trust=replace(AS_MODELLED, echo_weight=0.0)))
-        .estimate(some, hints_for(sample))
-        .rows
-    )
-    if not len(misfits := rows["misfit"][rows["found"]]):
-        return Trust()
-    has_own_angles = (some.is_of(AOA.number) & (some.observations["signal_size"] == 0)).any()
+def trust_of(
+    site: Site, radio_map: RadioMap, knowledge: Knowledge, traffic: Traffic, validated: Trust | None, surveyed_xy: Real
+) -> Trust:
+    """Where a survey has `validated` the map, this only adds to that for the traffic that lies beyond the survey."""
+    some = traffic.take(np.random.default_rng(0).permutation(len(traffic.scans))[:SCANS])
+    scans = corrected(site, some.scans, gains_of(knowledge))
+
+    def estimates(trust: Trust) -> Records:
+        rows = Posterior(radio_map.with_header(trust=trust)).estimate(scans, hints_for(some)).rows
+        return rows.compress(rows["found"])
+
+    if not len(misfits := estimates(replace(AS_MODELLED, echo_weight=0.0))["misfit"]):
+        return validated or Trust()
+    refined = estimates(AS_MODELLED)
+    bend_m = BEND * math.sqrt(np.median(trace(symmetric_of(refined["spread"]))) / 2)
+    if validated:
+        gap_m, _ = scipy.spatial.KDTree(surveyed_xy).query(np.column_stack([refined["x_m"], refined["y_m"]]))
+        return replace(validated, frame_m=bend_m * math.sqrt(np.mean(gap_m > SURVEYED_M)))
+    has_own_angles = (scans.is_of(AOA.number) & (scans.observations["signal_size"] == 0)).any()
     return replace(
         AS_MODELLED,
         cov_scale=OWN_ANGLES_COV_SCALE if has_own_angles else AS_MODELLED.cov_scale,
         typical_misfit=max(float(np.median(misfits)), LEAST_MISFIT),
         lost_misfit=float(np.clip(np.quantile(misfits, LOST_QUANTILE), Trust().lost_misfit, MOST_LOST_MISFIT)),
-        frame_m=_frame_m(site, knowledge),
+        frame_m=math.hypot(_taping_m(site, knowledge), bend_m),
     )
 
 
-def _frame_m(site: Site, knowledge: Knowledge) -> float:
-    """How far the fit moved the APs shows how well they were taped. The frame is the mean of those errors."""
-    moves_m = [
-        np.subtract(known.bearing.pose.numbers[:2], position[:2])
+def _taping_m(site: Site, knowledge: Knowledge) -> float:
+    """How far the fit moved the APs shows how well they were taped. The frame has the mean of those errors."""
+    every_m = [
+        math.dist((known.bearing.pose.x, known.bearing.pose.y), position[:2])
         for ap, known in knowledge.items()
-        if known.bearing and known.prior and not known.is_elsewhere and (position := site.aps[ap].position)
+        if known.bearing and (position := site.aps[ap].position)
     ]
-    moves_m = [move_m for move_m in moves_m if np.hypot(*move_m) < MOVED_M]
-    if (freedom := 2 * len(moves_m) - FRAME_TERMS) <= 0:
+    squares_m2 = [move_m**2 for move_m in every_m if move_m < MISPLACED_M]
+    coordinates = 2 * len(squares_m2)
+    if coordinates <= FRAME_TERMS:
         return 0.0
-    return float(np.sqrt(np.square(moves_m).sum() / freedom * FRAME_TERMS / (2 * len(moves_m))))
+    return math.sqrt(sum(squares_m2) / (coordinates - FRAME_TERMS) * FRAME_TERMS / coordinates) / SHRUNK

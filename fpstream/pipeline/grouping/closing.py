@@ -8,7 +8,7 @@ from fpstream.pipeline.grouping.numbering import Numbering
 from fpstream.pipeline.liveness import members
 
 NEXT_BEATS = 1.5  # within this, a device that most APs report in step will have its next fix anyway
-UNREST_DOUBTS, MOST_UNREST_S = 2.5, 0.5  # uneven gaps may be uneven delays
+UNREST_DOUBTS, MOST_UNREST_S = 3.0, 0.6  # uneven gaps may be uneven delays
 STEPPED_S = 0.5  # a time this far before the others of its transmission is a clock's fault
 TELLING_APS = 3  # a new device's first group of this many is no chance meeting of APs that are out of step
 

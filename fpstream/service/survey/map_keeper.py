@@ -1,4 +1,4 @@
-"""Keeps the live map current: rebuilds it when the survey or the traffic has news, and swaps in the newest stored version."""
+"""Keeps the live map current: rebuilds it when the survey or the traffic has news, and swaps in the newest."""
 
 import asyncio
 import contextlib

@@ -6,6 +6,7 @@ import time
 from typing import Any
 
 from fpstream.kinds import AOA
+from fpstream.kinds.kind import ApFit
 from fpstream.model.antenna import line_axis
 from fpstream.model.errors import BadMessageError
 from fpstream.model.fixes import Fix
@@ -46,6 +47,10 @@ class Feed:
             grid = radio_map.header.grid
             bounds, floors = bounds or grid.bounds, floors | set(grid.floors)
         bounds = bounds or next((plan.bounds for plan in config.plans if plan.bounds), (0, 0, 20, 20))
+        fits = radio_map.header.fits if radio_map else (ApFit(),) * len(config.aps)
+        mounted = [
+            fit.applied_to(ap) if ap.position or fit.traffic else ap for ap, fit in zip(config.aps, fits, strict=True)
+        ]
         aps = [
             {
                 "id": ap.id,
@@ -53,8 +58,9 @@ class Feed:
                 "heading": ap.heading_deg,
                 "floor": ap.floor,
                 "line": line_axis(ap.array) is not None,
+                "reflectors": fit.reflectors,
             }
-            for ap in config.aps
+            for ap, fit in zip(mounted, fits, strict=True)
         ]
         plans = [{"floor": plan.floor, "bounds": plan.bounds or bounds} for plan in config.plans]
         site = {"bounds": bounds, "floors": sorted(floors), "device_height_m": config.site_table.device_height_m}

@@ -48,6 +48,7 @@ export function draw(pen, view, scene) {
     pen.fillStyle = "#334155";
     for (const [x, y, on] of site.places) if (on === floor) pen.fillRect(...toPixels(view, x, y).map((p) => p - 1.5), 3, 3);
   }
+  if (scene.showReflectors) drawReflectors(pen, view, scene);
   drawAps(pen, view, scene);
   drawDevices(pen, view, scene);
   if (scene.star) {
@@ -84,6 +85,14 @@ function drawGrid(pen, view, [x0, y0, x1, y1]) {
   pen.beginPath();
   pen.rect(...box(view, [x0, y0, x1, y1]));
   paint(pen, null, "#64748b");
+}
+
+/** Each AP's own, so that a wall which several have found looks darker. */
+function drawReflectors(pen, view, { site, floor }) {
+  for (const { start, end } of site.aps.flatMap((ap) => (ap.floor === floor ? ap.reflectors : []))) {
+    path(pen, view, [start, end]);
+    paint(pen, null, "#0d948899", 5);
+  }
 }
 
 function drawAps(pen, view, { site, floor, live, chosen }) {

@@ -52,7 +52,7 @@ async function loadSite(withPlans) {
 async function loadLayer() {
   const name = $("layer").value, query = new URLSearchParams({ floor: $("floor").value, ap: $("ap").value });
   $("ap-choice").hidden = name !== "rssi" && name !== "angle";
-  const layer = name && (await call(`layer/${name}?${query}`, { timeout: 30000 }).then((r) => r.json(), () => null));
+  const layer = name in UNITS && (await call(`layer/${name}?${query}`, { timeout: 30000 }).then((r) => r.json(), () => null));
   if (name !== $("layer").value) return;
   scene.layer = layer && heatMap(layer);
   $("legend").hidden = !scene.layer;
@@ -83,9 +83,11 @@ function show(live) {
   scene.live = live;
   scene.trails = new Map(live.fixes.map(([id, x, y]) => [id, [...(scene.trails.get(id) ?? []), [x, y]].slice(-keep)]));
   const shown = live.fixes.length < live.devices ? ` (${live.fixes.length} shown)` : "";
-  const map = status.map_samples ? `map ${status.map} from ${status.map_samples} samples` : "no survey in the map yet";
+  const sources = [status.map_samples && `${status.map_samples} samples`, status.map_traffic && `${status.map_traffic} scans of traffic`].filter(Boolean);
+  const map = sources.length ? `map ${status.map} from ${sources.join(" and ")}` : "no survey in the map yet";
+  const reflectors = scene.site.aps.some((ap) => ap.reflectors.length) ? " Teal lines are where echoes come from." : " No reflectors have been learned: that takes snapshots.";
   const truth = Object.keys(live.truth).length ? " Red crosses are true positions." : "";
-  $("summary").textContent = `${live.devices} devices${shown}; ${map}. Ellipses hold 95%.${truth}`;
+  $("summary").textContent = `${live.devices} devices${shown}; ${map}. Ellipses hold 95%.${truth}${$("layer").value === "reflectors" ? reflectors : ""}`;
   const suspects = status.suspect_sessions.map((name) => `Session ${name} disagrees with the rest of the survey.`);
   fill($("problems"), "li", [...live.problems, ...suspects, status.map_error, status.store_error].filter(Boolean));
   fill($("devices"), "option", [...live.fixes.map(([id]) => id), ...live.unplaced].sort());
@@ -119,6 +121,7 @@ function redraw() {
       ...scene,
       floor,
       chosen: $("device").value.trim(),
+      showReflectors: $("layer").value === "reflectors",
       showPlaces: surveying || $("layer").value === "coverage",
       star: next && next[2] === floor && next,
       pin: surveying && $("x").value && $("y").value && [+$("x").value, +$("y").value],
