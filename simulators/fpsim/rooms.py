@@ -1,6 +1,7 @@
 """Ready-made scenes."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -26,10 +27,15 @@ def hall(seed: int = 0, *, blockers: int = 8, elements: int = 8, **changes: Any)
     return replace(scene, **changes)
 
 
-def odd_room(shape: str, seed: int = 0, **changes: Any) -> Scene:
-    """One of SHAPES at 60 GHz, turned by a random angle, with six line arrays, two partitions and four blockers."""
+def odd_room(shape: str | Sequence[tuple[float, float]], seed: int = 0, **changes: Any) -> Scene:
+    """A room at 60 GHz, turned by a random angle, with six line arrays, two partitions and four blockers.
+
+    `shape` names one of SHAPES, or lists the corners counter-clockwise.
+    """
     rng = np.random.default_rng([seed, 1])
-    corners = np.array(SHAPES[shape]) @ (1, 1j) * np.exp(1j * rng.uniform(0, math.tau))
+    corners = (
+        np.array(SHAPES[shape] if isinstance(shape, str) else shape) @ (1, 1j) * np.exp(1j * rng.uniform(0, math.tau))
+    )
     corners -= complex(corners.real.min(), corners.imag.min())
     sides = np.roll(corners, -1) - corners
 

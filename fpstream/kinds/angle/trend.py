@@ -120,7 +120,8 @@ def fit_aoa(survey: ApSurvey, places: Places) -> AngleTrend | None:
 def fit_elevation(survey: ApSurvey, places: Places, aoa: AngleTrend) -> AngleTrend | None:
     """From the pose that the `aoa` gave. None for a line array, and for an AP that the survey shows to send none."""
     measured, learned = survey.measured["elevation"], survey.learned.get("elevation")
-    if survey.pose.is_line or ((len(survey.heard) or survey.has_traffic) and not len(measured.place) and not learned):
+    is_seen = len(survey.heard) or ("aoa" in survey.learned and survey.has_traffic)
+    if survey.pose.is_line or (is_seen and not len(measured.place) and not learned):
         return None
     return _fit(
         survey, places, measured, learned, Bearing(aoa.bearing.pose, is_elevation=True) if aoa.bearing else None

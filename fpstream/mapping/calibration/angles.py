@@ -23,4 +23,4 @@ def learn_angles(site: Site, placed: Placed) -> dict[int, Known]:
     mountings = {ap: mounting_of(site, ap, placed.of_ap(ap, site.aps[ap])) for ap in aps}
     gains = {ap: mounting.gains for ap, mounting in mountings.items() if mounting.gains is not None}
     adjusted = adjust(site, placed._replace(scans=corrected(site, placed.scans, gains)), mountings)
-    return {ap: Known(its.angles, gains.get(ap), its.prior) for ap, its in adjusted.items()}
+    return {ap: Known(its.angles, gains.get(ap), its.prior, its.bend_m) for ap, its in adjusted.items()}

@@ -40,6 +40,7 @@ SQUINT, SQUINT_DEG, UNCALIBRATED_SQUINT_DEG = 1, 1.5, 60.0
 class Adjusted(NamedTuple):
     angles: dict[str, LearnedAngle]  # by kind
     prior: PosePrior
+    bend_m: float  # how far the traffic may all be off, along each axis, for what is left unknown of the APs
 
 
 def adjust(site: Site, placed: Placed, mountings: Mapping[int, Mounting]) -> dict[int, Adjusted]:
@@ -60,7 +61,9 @@ def adjust(site: Site, placed: Placed, mountings: Mapping[int, Mounting]) -> dic
         most_deg = WIDEST_SPREAD * usual_deg if placed.is_estimated.any() else np.inf
         parts = [one.terms(xy, FIRST_SPREAD_DEG * NARROWING**turn, most_deg) for one in series]
         terms = Terms(*map(np.concatenate, zip(*parts, strict=True)))
-        step = joint_step(terms, Prior((mean - unknowns).ravel(), spread.ravel()), Prior(placed.xy - xy, WANDER_M))
+        step = joint_step(
+            terms, Prior((mean - unknowns).ravel(), spread.ravel()), Prior(placed.xy - xy, WANDER_M), own_is_known=False
+        )
         unknowns, xy = unknowns + step.shared.reshape(unknowns.shape), xy + step.own
         edges = np.cumsum([len(part.scan) for part in parts[:-1]], dtype=int)
         for one, leverage in zip(series, np.split(step.leverage, edges), strict=True):
@@ -68,11 +71,12 @@ def adjust(site: Site, placed: Placed, mountings: Mapping[int, Mounting]) -> dic
         if turn >= STEPS // 3 and is_taped.any():
             spread = _as_the_site_shows(widest, unknowns - mean, is_taped)
 
+    bend_m = float(np.median(step.doubt[placed.is_estimated])) if placed.is_estimated.any() else 0.0
     aps, adjusted = list(bearings), dict[int, Adjusted]()
     for one in series:
         prior = PosePrior(mean[one.slot, :POSE_TERMS], spread[one.slot, :POSE_TERMS])
         kind = ELEVATION if one.bearing.is_elevation else AOA
-        adjusted.setdefault(aps[one.slot], Adjusted({}, prior)).angles[kind.name] = one.learned
+        adjusted.setdefault(aps[one.slot], Adjusted({}, prior, bend_m)).angles[kind.name] = one.learned
     return adjusted
 
 

@@ -11,6 +11,8 @@ import scipy
 
 from fpstream.model.numeric import Index, Real
 
+DRAWS = 8
+
 
 class Terms(NamedTuple):
     """K observations."""
@@ -33,10 +35,11 @@ class Step(NamedTuple):
     shared: Real
     own: Real  # (N, D)
     leverage: Real  # (K,) the share of an observation's error that its scan's own unknowns take up
+    doubt: Real  # (N,) the RMS error that the shared unknowns' errors give each of a scan's own
 
 
-def joint_step(terms: Terms, shared: Prior, own: Prior) -> Step:
-    """The own prior has one spread for all."""
+def joint_step(terms: Terms, shared: Prior, own: Prior, *, own_is_known: bool) -> Step:
+    """The own prior has one spread for all. Unless it is truly known, it only steadies, and tells nothing of δ."""
     scan, gradient, precision = terms.scan, terms.gradient, terms.precision
     count, size = own.back.shape
     firmness, back = 1 / own.spread**2, own.back.ravel()
@@ -53,14 +56,22 @@ def joint_step(terms: Terms, shared: Prior, own: Prior) -> Step:
     left = of_shared - of_own @ follows
 
     scan_weight = np.bincount(scan, terms.weight, count) / np.maximum(np.bincount(scan, minlength=count), 1)
-    held = follows.T * (firmness * scan_weight.repeat(size))
+    held = follows.T * (own_is_known * firmness * scan_weight.repeat(size))
     normal = (
         (left.T * (terms.weight * precision)) @ left + held @ follows + scipy.sparse.diags_array(1 / shared.spread**2)
     )
     pull = left.T @ (terms.weight * (terms.pull - precision * (of_own @ moves))) + held @ (moves - back)
-    change = scipy.sparse.linalg.spsolve(normal.tocsc(), pull + shared.back / shared.spread**2)
+    solve = scipy.sparse.linalg.splu(normal.tocsc()).solve
+    change = solve(pull + shared.back / shared.spread**2)
+
+    # The steps that noise alone would lead to are draws of the shared unknowns' error.
+    of_data, of_prior = np.split(
+        np.random.default_rng(0).normal(size=(DRAWS, len(scan) + len(change))), [len(scan)], axis=1
+    )
+    errors = solve(left.T @ (of_data * np.sqrt(terms.weight * precision)).T + (of_prior / shared.spread).T)
+    doubt = np.sqrt(((follows @ errors) ** 2).reshape(count, -1).mean(axis=1))
     leverage = precision * np.einsum("ka,kab,kb->k", gradient, cov[scan], gradient)
-    return Step(change, (moves - follows @ change).reshape(count, size), leverage)
+    return Step(change, (moves - follows @ change).reshape(count, size), leverage, doubt)
 
 
 def _sparse(values: Real, columns: Index, width: int) -> "scipy.sparse.csr_array":

@@ -169,7 +169,7 @@ def _fit(placed: Placed, levels: ByAp) -> dict[int, LearnedLevel]:
             weight,
         )
         back = np.append(of_site - coefficients, PRIOR - of_site)
-        step = joint_step(terms, Prior(back, prior_spread), Prior(-offset_db, OFFSET_DB))
+        step = joint_step(terms, Prior(back, prior_spread), Prior(-offset_db, OFFSET_DB), own_is_known=True)
         change = step.shared[numbers[:-1]] + step.shared[numbers[-1]]
         coefficients = (coefficients + change.clip(-LONGEST_STEP, LONGEST_STEP)).clip(*PLAUSIBLE)
         offset_db = offset_db + step.own

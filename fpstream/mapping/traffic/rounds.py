@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from fpstream.estimators.posterior import Posterior
 from fpstream.estimators.protocol import Estimates, no_hints
-from fpstream.kinds import AOA, RSSI
+from fpstream.kinds import AOA, ELEVATION, RSSI
 from fpstream.kinds.angle.bearing import PRIOR_DIRECT_SHARE, Bearing, LearnedAngle
 from fpstream.kinds.rssi.path_loss import LearnedLevel
 from fpstream.mapping.assemble import Tunings, assemble
@@ -68,13 +68,13 @@ class Rounds:
                 return Taught(surveyed)
             knowledge = taught.knowledge
             if turn % (1 if is_sharp else BLUNT_ROUNDS // ANGLE_ROUNDS) == 0:
-                knowledge = learn_angles(site, placed.joined(located))
+                knowledge = learn_angles(site, placed.joined(_overdetermined(located)))
             levels = learn_levels(as_mounted(site, knowledge), located, levels, self._survey)
             taught = Taught(
                 self._merged(knowledge, levels), taught.extent and taught.extent.fitted(located.xy, located.weight)
             )
         for _ in range(SIGNAL_ROUNDS if len(scans.signals) else 0):
-            everything = placed.joined(self._located(taught, only_sure=True))
+            everything = placed.joined(_overdetermined(self._located(taught, only_sure=True)))
             taught = taught._replace(knowledge=learn_signals(site, everything, taught.knowledge))
         return taught
 
@@ -113,6 +113,13 @@ def placed_at(estimates: Estimates, radio_map: RadioMap, traffic: Traffic, surve
     found = np.flatnonzero(estimates.rows["found"])
     floor = np.take(radio_map.header.grid.floors, estimates.rows["floor_index"][found])
     return Placed.estimated(traffic.take(found), estimates.xy[found], floor, survey)
+
+
+def _overdetermined(located: Placed) -> Placed:
+    """Two angles always meet somewhere, so they show nothing of the APs."""
+    scans = located.scans
+    angles = np.bincount(scans.owner[scans.is_of(AOA.number) | scans.is_of(ELEVATION.number)], minlength=len(scans))
+    return located.take(np.flatnonzero(angles > 2))
 
 
 def _doubtful(site: Site) -> dict[int, Known]:

@@ -57,7 +57,7 @@ def trust_of(
         cov_scale=OWN_ANGLES_COV_SCALE if has_own_angles else AS_MODELLED.cov_scale,
         typical_misfit=max(float(np.median(misfits)), LEAST_MISFIT),
         lost_misfit=float(np.clip(np.quantile(misfits, LOST_QUANTILE), Trust().lost_misfit, MOST_LOST_MISFIT)),
-        frame_m=math.hypot(_taping_m(site, knowledge), bend_m),
+        frame_m=math.hypot(max([_taping_m(site, knowledge), *(known.bend_m for known in knowledge.values())]), bend_m),
     )
 
 
