@@ -176,5 +176,5 @@ def _fit(
         echo_share=np.bincount(member, is_echo, len(place)) / counts,
         residuals=residuals,
         is_sine=survey.pose.is_line,
-        prior_share=learned.direct_share if learned and survey.has_traffic else None,
+        prior_share=learned.direct_share if learned and (survey.has_traffic or not len(place)) else None,
     )

@@ -9,7 +9,9 @@ from fpstream.model.antenna import element_positions, line_axis
 from fpstream.model.geometry import Pose, direction_of
 from fpstream.model.maths import wrap
 from fpstream.model.numeric import Complex, Real
-from fpstream.model.site import Array
+from fpstream.model.site import Array, Site
+from fpstream.model.observations import Scans
+from fpstream.mapping.directions import with_signals
 
 TURNS_DEG = np.arange(0, 360, 6.0)
 TURN_SPREAD_DEG, MOST_TURN_COST = 15.0, 6.0  # a slope of phase is nearly a turn, so the config decides between them
@@ -17,6 +19,7 @@ MIRROR_COST = 3.0  # nats, like that
 MOST_PLACES = 30  # that the readings count as, since their positions may be rough
 CLEANER = 0.7  # the quantile; echoes bend the others
 ROUNDS = 6
+SCRAMBLED, READINGS = 0.8, 150  # a flatness that echoes alone seldom give, and how many readings it is judged by
 
 
 def rough_gains(heard: Heard, pose: Pose) -> Complex:
@@ -47,6 +50,12 @@ def flatness(signals: Complex, array: Array) -> float:
         towards = np.outer(np.sin(np.radians(found["aoa_deg"])), axis)
     along = (unit_steering(element_positions(array), towards).conj() * leading).sum(axis=1)
     return float(np.quantile(power(along), CLEANER))
+
+
+def is_scrambled(site: Site, ap: int, scans: Scans) -> bool:
+    """Whether its wavefronts are too far from flat for its angles to mean anything."""
+    array, chosen = site.aps[ap].array, with_signals(scans, ap)[:READINGS]
+    return bool(array and len(chosen) and flatness(scans.signals_of(chosen, array.size), array) < SCRAMBLED)
 
 
 def _common(wavefronts: Complex, weight: Real) -> Complex:

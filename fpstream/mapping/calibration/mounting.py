@@ -18,7 +18,7 @@ from fpstream.model.site import Site
 READINGS = 150  # more only cost time
 MIN_PLACES = 10  # to overrule an AP's position or its elements' phases
 MANY_PLACES, QUIET = 40, 0.4  # with so many, this share of the readings is left out: the weakest are mostly echoes
-SOUND = 0.45  # a mean agreement at which no other mounting is tried
+SOUND = 0.45  # a mean agreement at which no other position is tried
 LEAD = 0.12  # that another must have, beyond its noise
 SHOWS_ITS_PHASES = 6  # elements; on fewer, any phases look much like a plane wave, and only the angles can tell
 FLAT = 0.9  # wavefronts that need no gains
@@ -46,18 +46,20 @@ def mounting_of(site: Site, number: int, placed: Placed) -> Mounting:
             bearing = _facing(bearing, ap.heading_deg)
         return Mounting(bearing, gains, not believed.position)
 
+    def fit_of(mounting: Mounting) -> float:
+        return float(agreements(site, number, placed, mounting).mean())
+
+    def better(best: Mounting, trial: Mounting) -> Mounting:
+        return trial if fit_of(trial) > fit_of(best) + LEAD + 0.5 / np.sqrt(placed.places) else best
+
     if placed.places < MIN_PLACES:
         return found(None)
     gains, are_needed = _gains(site, number, placed.with_signals(number))
     best = found(gains if are_needed else None)
-    if (best_fit := agreements(site, number, placed, best).mean()) > SOUND:
-        return best
-    trials = [found(gains)] if gains is not None and not are_needed else []
-    if ap.position:
-        trials.append(found(best.gains, anywhere=True))
-    for trial in trials:
-        if (its_fit := agreements(site, number, placed, trial).mean()) > best_fit + LEAD + 0.5 / np.sqrt(placed.places):
-            best, best_fit = trial, its_fit
+    if gains is not None and not are_needed:
+        best = better(best, found(gains))
+    if ap.position and fit_of(best) <= SOUND:
+        best = better(best, found(best.gains, anywhere=True))
     return best
 
 
@@ -88,7 +90,7 @@ def _gains(site: Site, number: int, placed: Placed) -> tuple[Complex | None, boo
     pose = Pose.of(ap, site.device_height_m)
     gains = rough_gains(heard, pose if ap.position else _near_the_loudest(pose, placed))
     is_flatter = 1 - flatness(heard.signals * gains, ap.array) < FLATTER * (1 - as_it_is) - LEAST_FLATTER
-    return (gains, is_flatter) if is_flatter or is_small else (None, False)
+    return gains, is_flatter
 
 
 def _facing(bearing: Bearing, heading_deg: float) -> Bearing:

@@ -16,6 +16,7 @@ from fpstream.kinds.angle.bearing import PRIOR_DIRECT_SHARE, Bearing, LearnedAng
 from fpstream.kinds.rssi.path_loss import LearnedLevel
 from fpstream.mapping.assemble import Tunings, assemble
 from fpstream.mapping.calibration.angles import learn_angles
+from fpstream.mapping.calibration.elements import is_scrambled
 from fpstream.mapping.calibration.placed import VELOCITY_VARIANCE, Placed
 from fpstream.mapping.calibration.signals import learn_signals
 from fpstream.mapping.directions import corrected, with_gains
@@ -23,6 +24,7 @@ from fpstream.mapping.knowledge import Knowledge, Known, as_mounted, gains_of
 from fpstream.mapping.traffic.extent import Extent
 from fpstream.mapping.traffic.levels import learn_levels
 from fpstream.model.geometry import Pose
+from fpstream.model.maths import TINY
 from fpstream.model.matrix import symmetric_of, trace
 from fpstream.model.numeric import Records
 from fpstream.model.observations import Survey, Traffic
@@ -32,6 +34,7 @@ from fpstream.radiomap.header import Trust
 from fpstream.radiomap.map import RadioMap
 
 ANGLE_ROUNDS, SIGNAL_ROUNDS = 3, 2
+SCRAMBLED_ROUNDS = 2  # more, where the first positions cannot use the angles
 BLUNT_ROUNDS = 12  # where positions rest on RSSI alone, each round moves less
 SURE = 2.5  # times the usual spread, beyond which a scan may teach a path's power at the wrong place
 DOUBTFUL_DEG = 12.0  # the spread of an angle about a heading that nobody has checked
@@ -60,10 +63,11 @@ class Rounds:
         """`surveyed` is what the survey alone shows."""
         site, scans, placed = self._site, self._traffic.scans, Placed.surveyed(self._survey)
         is_open = not site.bounds and placed.places < FOLDS and any(ap.position for ap in site.aps)
-        taught = Taught(_doubtful(site) | dict(surveyed), Extent.around(site) if is_open else None)
+        scrambled = {ap for ap in range(len(site.aps)) if ap not in surveyed and is_scrambled(site, ap, scans)}
+        taught = Taught(_doubtful(site, scrambled) | dict(surveyed), Extent.around(site) if is_open else None)
         is_sharp = len(self._survey) or scans.is_of(AOA.number).sum() >= 2 * len(scans)
         levels: dict[int, LearnedLevel] = {}
-        for turn in range(ANGLE_ROUNDS if is_sharp else BLUNT_ROUNDS):
+        for turn in range(ANGLE_ROUNDS + bool(scrambled) * SCRAMBLED_ROUNDS if is_sharp else BLUNT_ROUNDS):
             if not len((located := self._located(taught)).xy):
                 return Taught(surveyed)
             knowledge = taught.knowledge
@@ -122,10 +126,11 @@ def _overdetermined(located: Placed) -> Placed:
     return located.take(np.flatnonzero(angles > 2))
 
 
-def _doubtful(site: Site) -> dict[int, Known]:
-    """The config's headings, to be taken lightly at first."""
+def _doubtful(site: Site, scrambled: set[int]) -> dict[int, Known]:
+    """The config's headings, to be taken lightly at first. The angles of scrambled arrays say nothing yet."""
     poses = {n: Pose.of(ap, site.device_height_m) for n, ap in enumerate(site.aps) if ap.heading_deg is not None}
-    return {
-        ap: Known({AOA.name: LearnedAngle(Bearing(pose, spread_deg=DOUBTFUL_DEG), PRIOR_DIRECT_SHARE)})
-        for ap, pose in poses.items()
-    }
+    doubtful = {}
+    for ap, pose in poses.items():
+        direct_share = TINY if ap in scrambled else PRIOR_DIRECT_SHARE
+        doubtful[ap] = Known({AOA.name: LearnedAngle(Bearing(pose, spread_deg=DOUBTFUL_DEG), direct_share)})
+    return doubtful
