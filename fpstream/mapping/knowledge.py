@@ -41,7 +41,7 @@ def as_mounted(site: Site, knowledge: Knowledge) -> Site:
     def mounted(ap: AccessPoint, known: Known) -> AccessPoint:
         level = known.by_kind.get(RSSI.name)
         found = known.bearing.pose if known.bearing else level and level.path_loss
-        if not found or not (ap.position or known.traffic):
+        if not found or not (ap.position or level):
             return ap
         floor = ap.floor if ap.position or not level else level.path_loss.floor
         return replace(ap, position=(found.x, found.y, found.height_m + site.device_height_m), floor=floor)

@@ -10,6 +10,7 @@ from fpstream.kinds.angle.bearing import AGREE_DEG, Bearing
 from fpstream.kinds.angle.pose_search import agreement, fit_pose
 from fpstream.mapping.calibration.elements import flatness, rough_gains
 from fpstream.mapping.calibration.placed import Placed
+from fpstream.mapping.calibration.whereabouts import could_hang
 from fpstream.mapping.directions import corrected
 from fpstream.model.geometry import Pose
 from fpstream.model.numeric import Complex, Real
@@ -34,7 +35,7 @@ class Mounting(NamedTuple):
 
 def mounting_of(site: Site, number: int, placed: Placed) -> Mounting:
     """`placed` holds this AP's readings. What the config says stands unless something else is clearly better."""
-    ap = site.aps[number]
+    ap, heard = site.aps[number], placed
     if placed.places >= MANY_PLACES:
         placed = placed.take(np.flatnonzero(placed.loudness(number, ap) > QUIET))
     placed, pose = placed.at_most(READINGS), Pose.of(ap, site.device_height_m)
@@ -42,6 +43,9 @@ def mounting_of(site: Site, number: int, placed: Placed) -> Mounting:
     def found(gains: Complex | None, *, anywhere: bool = False) -> Mounting:
         believed = replace(ap, position=None, heading_deg=None) if anywhere else ap
         bearing = fit_pose(believed, pose, *angles_under(site, number, placed, gains))
+        is_searched = anywhere or (not ap.position and placed.is_estimated.any())
+        if bearing and is_searched and not could_hang(site, ap, heard, bearing):
+            return Mounting(None, gains, is_elsewhere=True)
         if bearing and pose.is_line and ap.heading_deg is not None:
             bearing = _facing(bearing, ap.heading_deg)
         return Mounting(bearing, gains, not believed.position)
