@@ -3,15 +3,15 @@
 import numpy as np
 
 from fpstream.direction.finder import finder_for
+from fpstream.mapping.directions import with_signals
 from fpstream.mapping.echoes.explanation import Heard, power, unit_steering
 from fpstream.mapping.echoes.optics import Optics
 from fpstream.model.antenna import element_positions, line_axis
 from fpstream.model.geometry import Pose, direction_of
 from fpstream.model.maths import wrap
 from fpstream.model.numeric import Complex, Real
-from fpstream.model.site import Array, Site
 from fpstream.model.observations import Scans
-from fpstream.mapping.directions import with_signals
+from fpstream.model.site import Array, Site
 
 TURNS_DEG = np.arange(0, 360, 6.0)
 TURN_SPREAD_DEG, MOST_TURN_COST = 15.0, 6.0  # a slope of phase is nearly a turn, so the config decides between them

@@ -18,9 +18,9 @@ from fpstream.mapping.directions import corrected
 from fpstream.mapping.knowledge import Knowledge, gains_of
 from fpstream.mapping.traffic.rounds import AS_MODELLED, hints_for
 from fpstream.mapping.validation import LEAST_MISFIT
-from fpstream.model.matrix import symmetric_of, trace
+from fpstream.model.matrix import CHI2_95, Vector, mahalanobis2, plus, symmetric_of, trace
 from fpstream.model.numeric import Real, Records
-from fpstream.model.observations import Traffic
+from fpstream.model.observations import Scans, Traffic
 from fpstream.model.site import Site
 from fpstream.radiomap.header import Trust
 from fpstream.radiomap.map import RadioMap
@@ -29,6 +29,8 @@ SCANS = 600
 BEND = 0.7  # of a fix's usual spread: how far the map is bent by all that its few numbers cannot follow
 OWN_ANGLES_COV_SCALE = 1.6  # APs that give their own angles have smooth biases, and may smooth over time too
 LOST_QUANTILE, MOST_LOST_MISFIT = 0.99, 5.0  # nearly all traffic is on the map, but passers-by must not set the limit
+HALVES_SCALE = 1.3  # what two halves need where the whole needs no scale, since each has more look-alike places
+ECHO_SCALES = 1.0, 8.0
 SHRUNK = 0.6  # of an AP's true error, that the fit shows under its prior
 FRAME_TERMS = 4  # a shift, a turn and a scale
 
@@ -55,10 +57,29 @@ def trust_of(
     return replace(
         AS_MODELLED,
         cov_scale=OWN_ANGLES_COV_SCALE if has_own_angles else AS_MODELLED.cov_scale,
+        echo_scale=_echo_scale(radio_map, scans, hints_for(some)),
         typical_misfit=max(float(np.median(misfits)), LEAST_MISFIT),
         lost_misfit=float(np.clip(np.quantile(misfits, LOST_QUANTILE), Trust().lost_misfit, MOST_LOST_MISFIT)),
         frame_m=math.hypot(max([_taping_m(site, knowledge), *(known.bend_m for known in knowledge.values())]), bend_m),
     )
+
+
+def _echo_scale(radio_map: RadioMap, scans: Scans, hints: Records) -> float:
+    """Each half of the APs locates each scan. If the two are often far apart, the ellipses are too small."""
+    if not len(radio_map.echoes.images):
+        return AS_MODELLED.echo_scale
+    posterior, halves = Posterior(radio_map.with_header(trust=AS_MODELLED)), []
+    is_even = np.arange(len(radio_map.header.ap_ids)) % 2 == 0
+    for is_used in (is_even, ~is_even):
+        posterior.use_aps(is_used, is_used[:, None])
+        halves.append(posterior.estimate(scans, hints))
+    one, other = halves
+    if not (both := one.rows["found"] & other.rows["found"]).any():
+        return AS_MODELLED.echo_scale
+    cov = plus(symmetric_of(one.rows["cov"][both]), symmetric_of(other.rows["cov"][both]))
+    apart = Vector(*(one.xy - other.xy)[both].T)
+    needed = np.quantile(mahalanobis2(apart, cov), 0.95) / CHI2_95
+    return float(np.clip(needed / HALVES_SCALE, *ECHO_SCALES))
 
 
 def _taping_m(site: Site, knowledge: Knowledge) -> float:

@@ -49,7 +49,8 @@ class Feed:
         bounds = bounds or next((plan.bounds for plan in config.plans if plan.bounds), (0, 0, 20, 20))
         fits = radio_map.header.fits if radio_map else (ApFit(),) * len(config.aps)
         mounted = [
-            fit.applied_to(ap) if ap.position or not fit.places else ap for ap, fit in zip(config.aps, fits, strict=True)
+            fit.applied_to(ap) if ap.position or not fit.places else ap
+            for ap, fit in zip(config.aps, fits, strict=True)
         ]
         aps = [
             {
