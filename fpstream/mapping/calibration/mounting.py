@@ -43,11 +43,13 @@ def mounting_of(site: Site, number: int, placed: Placed) -> Mounting:
     def found(gains: Complex | None, *, anywhere: bool = False) -> Mounting:
         believed = replace(ap, position=None, heading_deg=None) if anywhere else ap
         bearing = fit_pose(believed, pose, *angles_under(site, number, placed, gains))
+        if bearing and anywhere:  # angles say little of the height
+            bearing = bearing._replace(pose=bearing.pose._replace(height_m=pose.height_m))
+        if bearing and pose.is_line:
+            bearing = _facing(bearing, believed.heading_deg, placed.xy)
         is_searched = anywhere or (not ap.position and placed.is_estimated.any())
         if bearing and is_searched and not could_hang(site, ap, heard, bearing):
-            return Mounting(None, gains, is_elsewhere=True)
-        if bearing and pose.is_line and ap.heading_deg is not None:
-            bearing = _facing(bearing, ap.heading_deg)
+            bearing = None
         return Mounting(bearing, gains, not believed.position)
 
     def fit_of(mounting: Mounting) -> float:
@@ -97,11 +99,13 @@ def _gains(site: Site, number: int, placed: Placed) -> tuple[Complex | None, boo
     return gains, is_flatter
 
 
-def _facing(bearing: Bearing, heading_deg: float) -> Bearing:
-    """A line array that is turned half round gives the same angles as one that is mirrored."""
-    if np.cos(np.radians(bearing.pose.heading_deg - heading_deg)) > TURNED_AWAY:
-        return bearing
-    return bearing._replace(pose=bearing.pose.turned(180), sign=-bearing.sign)
+def _facing(bearing: Bearing, heading_deg: float | None, xy: Real) -> Bearing:
+    """The way that it is said to face, or else the devices: turned half round, a line array only seems mirrored."""
+    if heading_deg is None:
+        is_away = np.median(bearing.pose.offsets(xy) @ bearing.pose.axes[:, 0]) < 0
+    else:
+        is_away = np.cos(np.radians(bearing.pose.heading_deg - heading_deg)) < TURNED_AWAY
+    return bearing._replace(pose=bearing.pose.turned(180), sign=-bearing.sign) if is_away else bearing
 
 
 def _near_the_loudest(pose: Pose, placed: Placed) -> Pose:
