@@ -28,6 +28,7 @@ WANDER_M = 3.0  # of a position from where it starts, which holds those that too
 
 # Spreads of the six numbers of a pose.
 TAPED = np.array([0.6, 0.6, 0.3, 15.0, 10.0, 10.0])
+MOVED = np.array([5.0, 5.0, 0.3, 180.0, 10.0, 10.0])
 UNKNOWN = np.array([5.0, 5.0, 1.0, 180.0, 10.0, 10.0])
 LEAST_TAPED = 0.1  # of that of a position, on a site that the angles show to be well taped
 SAME_HEADING_DEG = 45.0  # a heading further than this from the config's owes nothing to it
@@ -50,7 +51,7 @@ def adjust(site: Site, placed: Placed, mountings: Mapping[int, Mounting]) -> dic
         return {}
     mean = np.array([_prior_mean(site.aps[ap], bearing) for ap, bearing in bearings.items()])
     has_signals = {ap: len(with_signals(placed.scans, ap)) > 0 for ap in bearings}
-    widest = np.array([_prior_spread(mountings[ap], bearing, has_signals[ap]) for ap, bearing in bearings.items()])
+    widest = np.array([_prior_spread(site.aps[ap], mountings[ap], bearings[ap], has_signals[ap]) for ap in bearings])
     is_taped = np.array([not mountings[ap].is_elsewhere for ap in bearings])
     unknowns = np.zeros_like(mean)
     unknowns[:, :POSE_TERMS] = [bearing.pose.numbers for bearing in bearings.values()]
@@ -103,14 +104,15 @@ def _prior_mean(ap: AccessPoint, bearing: Bearing) -> Real:
     return np.append(pose.numbers, np.zeros(2 * BIAS_TERMS))
 
 
-def _prior_spread(mounting: Mounting, bearing: Bearing, has_signals: bool) -> Real:
+def _prior_spread(ap: AccessPoint, mounting: Mounting, bearing: Bearing, has_signals: bool) -> Real:
     is_line, is_calibrated = bearing.pose.is_line, mounting.gains is None
     is_exact = has_signals and (is_line or is_calibrated)  # on other arrays, only the biases can take up a squint
     of_biases = np.full(2 * BIAS_TERMS, SNAPSHOT_BIAS_DEG if is_exact else BIAS_DEG)
     of_biases[0] = NUDGE  # a turn, which the heading has
     if has_signals and is_line:
         of_biases[SQUINT] = SQUINT_DEG if is_calibrated else UNCALIBRATED_SQUINT_DEG
-    return np.append(UNKNOWN if mounting.is_elsewhere else TAPED, of_biases)
+    elsewhere = MOVED if ap.position else UNKNOWN
+    return np.append(elsewhere if mounting.is_elsewhere else TAPED, of_biases)
 
 
 def _as_the_site_shows(widest: Real, off: Real, is_taped: Mask) -> Real:
