@@ -15,6 +15,7 @@ import numpy as np
 
 from benchmarks import peers
 from benchmarks.command import run_command
+from benchmarks.traced import Traced
 from fpstream.direction.finder import DirectionFinder
 from fpstream.model.errors import TableError
 from fpstream.model.maths import wrap_deg
@@ -28,9 +29,16 @@ from fpstream.tables.survey import write_survey
 DRAWS = 3  # of a fifth of the survey's places
 
 
-def evaluate(test: Path, survey: Path, aps: Path | None, *flags: str) -> tuple[Score, float, float]:
+def evaluate(test: Path, survey: Path | None, aps: Path | None, *flags: object) -> tuple[Score, float, float]:
     """The score, and the command's seconds and peak megabytes."""
-    arguments = ["evaluate", "--json", test, "--survey", survey, *(["--aps", aps] if aps else []), *flags]
+    arguments = [
+        "evaluate",
+        "--json",
+        test,
+        *(["--survey", survey] if survey else []),
+        *(["--aps", aps] if aps else []),
+        *flags,
+    ]
     output, seconds, peak_mb = run_command(*arguments)
     return Score(**json.loads(output)), seconds, peak_mb
 
@@ -65,6 +73,13 @@ def tables(folder: Path) -> None:
         report("  against triangulation", [ours], [triangulated], triangulated[2])
     if table.t is not None:
         report("  with --track", [evaluate(test_file, survey_file, aps, "--track")[0]], [best], "")
+    if aps:
+        for name, flags in (("poses alone", ()), ("with --traffic", ("--traffic", survey_file))):
+            report(f"  {name}", [evaluate(test_file, None, aps, *flags)[0]], [best], "no survey")
+    if (folder / "paths.npz").exists():
+        traced = Traced(folder)
+        for name, its in zip(("as snapshots", "their angles alone"), traced.scores(traced.tested), strict=True):
+            report(f"  {name}", [its], [best], f"{its.fixed:.1%} fixed")
     place = np.unique(np.column_stack([survey.xy, survey.floor]), axis=0, return_inverse=True)[1].ravel()
     scores, bests = [], []
     for seed in range(DRAWS):

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from benchmarks import peers
 from benchmarks.simulated import as_peer_sees
 from fpsim import Fault, Scene, hall, odd_room
+from fpsim.plane import is_within
 from fpsim.scene import Array
 from rig import Results, Rig
 
@@ -107,7 +108,9 @@ def traffic() -> None:
 
 def healed(site: Rig, fault: Fault) -> Figures:
     """After 2,000 scans."""
-    rig, named = site.learning(20), set()
+    rig, named, (x, y, _) = site.learning(20), set(), site.scene.aps[4].position
+    if fault.kind == "moved" and not is_within(np.array([[x + fault.amount, y]]), site.scene.outer_walls, 0.1)[0]:
+        fault = replace(fault, amount=-fault.amount)
     rig.walk(30, 1, batch=20)
     former_m, rig.world.faults = rig.single_fixes(ROUNDS).errors.mean(), [fault]
     for _ in range(100):
@@ -121,7 +124,7 @@ def healing() -> None:
     sites = {seed: Rig.surveyed(hall(seed) if seed % 2 else other_room(seed)) for seed in SEEDS}
     faults = (
         Fault("turned", "ap5", 20.0),
-        Fault("moved", "ap5", -4.0),
+        Fault("moved", "ap5", 4.0),
         Fault("swapped", "ap5", other="ap2"),
         Fault("replaced", "ap5"),
     )

@@ -196,3 +196,18 @@ def test_readings_that_the_map_or_the_method_cannot_use_are_pointed_out(run, fol
         run("locate angles.csv --aps unturned.csv")
     with pytest.warns(InputWarning, match="wknn uses only rssi"):
         run("locate angles.csv --aps aps.csv --method wknn")
+
+
+def test_a_table_of_traffic_teaches_whatever_positions_it_has_or_lacks(run, folder):
+    rows = list(csv.reader((folder / "survey.csv").read_text().splitlines()))
+    (folder / "day.csv").write_text("\n".join(",".join(row[5:]) for row in rows))
+    alone, taught, labelled = (
+        json.loads(run(f"evaluate test.csv --aps aps.csv --json {traffic}"))
+        for traffic in ("", "--traffic day.csv", "--traffic survey.csv")
+    )
+    assert taught == labelled
+    assert taught["mean_r95_m"] < 0.7 * alone["mean_r95_m"]
+    assert taught["median_m"] < alone["median_m"]
+    (folder / "elsewhere.csv").write_text("rssi:lobby\n-60\n")
+    with pytest.raises(FpstreamError, match="no readings of the site's APs"):
+        run("locate test.csv --aps aps.csv --traffic elsewhere.csv")

@@ -32,6 +32,11 @@ def test_init_writes_the_example_config_which_is_valid_and_is_never_overwritten(
         (AP + 'array = { kind = "ura", rows = 4 }', "needs rows and columns"),
         (AP + 'array = { kind = "line" }', "Use one of 'custom', 'uca', 'ula', 'ura'"),
         (AP + '[matching]\nmethod = "best"', "matching: method 'best' is not known. Use one of 'posterior', 'doa-lf'"),
+        (AP + "element_phases_deg = [0, 5]", "has element_phases_deg but no array"),
+        (
+            AP + 'array = { kind = "ula", elements = 3 }\nelement_gains_db = [0, 1]',
+            "2 values, and the array 3 elements",
+        ),
         (AP + AP, 'two [[ap]] tables have id "hall"'),
         ('[[ap]]\nid = "a/b"', "Use 1 to 64 letters"),
         ("[site]", "Add an [[ap]] table"),

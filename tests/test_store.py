@@ -248,3 +248,25 @@ def test_presence_is_read_back_and_a_damaged_file_is_put_aside(tmp_path):
         with pytest.raises(StoreError, match="not a database"):
             file.read()
         assert file.read().devices == {}
+
+
+def test_one_aps_old_readings_are_retired_and_brought_back_and_the_others_stay(site, capsys):
+    def readings():
+        return [row.split(",")[5:7] for row in exported(capsys)[1:]]
+
+    (site / "tuesday.csv").write_text("x,y,rssi:ap1,rssi:ap2\n3,3,-50,-51\n")
+    for day in ("monday", "tuesday"):
+        fpstream("survey", "import", f"{day}.csv")
+    whole = readings()
+    fpstream("survey", "retire-ap", "ap1", "--before", "tuesday")
+    assert readings() == [["", "-70.0"], ["", "-70.0"], ["", ""], ["-50.0", "-51.0"]]
+    fpstream("survey", "retire-ap", "ap1", "--undo")
+    assert readings() == whole
+
+    fpstream("survey", "retire-ap", "ap1")
+    fpstream("survey", "remove", "tuesday")
+    fpstream("survey", "import", "tuesday.csv")
+    assert [row[0] for row in readings()] == ["", "", "", "-50.0"]
+    for mistake in (["ap9"], ["ap1", "--before", "sunday"], ["ap2", "--undo"]):
+        with pytest.raises(FpstreamError, match=mistake[0] if len(mistake) < 3 else "sunday"):
+            fpstream("survey", "retire-ap", *mistake)

@@ -6,6 +6,7 @@ import pytest
 from fpsim import World
 from fpstream.direction.music import find_directions
 from fpstream.estimators import posterior
+from fpstream.estimators.echoes.refinement import refine
 from fpstream.estimators.ellipse import draw_ellipses
 from fpstream.radiomap.file import decode_map, encode_map
 from fpstream.service.warmup import warm_up
@@ -21,7 +22,7 @@ def test_warming_up_compiles_the_very_types_that_live_traffic_has(surveyed_hall)
     assert rig.walk(0.2).fixes
     rig.world = World(surveyed_hall.scene, 5)
     assert rig.walk(0.2, batch=5).fixes
-    entries = find_directions, posterior._estimate, draw_ellipses, update_tracks, write_hints
+    entries = find_directions, posterior._estimate, refine, draw_ellipses, update_tracks, write_hints
     assert [len(entry.signatures) for entry in entries] == [1] * len(entries)
 
 

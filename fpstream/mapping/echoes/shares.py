@@ -27,7 +27,7 @@ def with_echoes(radio_map: RadioMap, fits: Mapping[int, EchoFit]) -> RadioMap:
         floor_index = grid.floors.index(fit.floor) if fit.floor in grid.floors else -1
         if not len(fit.xy) or floor_index not in radio_map.floor_indices(ap):
             continue
-        its_images, its_shares = _images(fit.optics), _completed(grid, radio_map.window(floor_index, ap), fit)
+        its_images, its_shares = images_of(fit.optics), _completed(grid, radio_map.window(floor_index, ap), fit)
         add_echo_angles(radio_map, ap, fit, its_shares[..., :-1])
         antenna = Antenna(
             floor_index=floor_index,
@@ -47,7 +47,7 @@ def with_echoes(radio_map: RadioMap, fits: Mapping[int, EchoFit]) -> RadioMap:
     return RadioMap(radio_map.header, radio_map.cells, echoes)
 
 
-def _images(optics: Optics) -> Records:
+def images_of(optics: Optics) -> Records:
     origin, axes = optics.images()
     images = Image.zeros(len(origin))
     images["origin"] = origin + optics.pose.numbers[:3]

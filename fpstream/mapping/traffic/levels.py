@@ -26,22 +26,19 @@ from fpstream.kinds.rssi.path_loss import (
 from fpstream.kinds.rssi.trend import UNSURVEYED_DB
 from fpstream.mapping.calibration.elimination import Prior, Terms, joint_step
 from fpstream.mapping.calibration.placed import SPOT_M, Placed
-from fpstream.model.geometry import Pose
+from fpstream.mapping.traffic.first_levels import FIRST_LOST, MIN_READINGS, first_level, site_threshold_dbm, source_of
 from fpstream.model.maths import student_t_weight
 from fpstream.model.numeric import Index, Real
 from fpstream.model.observations import Survey
-from fpstream.model.site import AccessPoint, Site
+from fpstream.model.site import Site
 
-MIN_READINGS, MIN_UNPOSED_READINGS = 3, 50
+MIN_UNPOSED_READINGS = 50
 NEAREST_APS = 16  # of a scan, whose silence is counted
 MOST_READINGS = 30.0  # of each AP, that all the traffic counts as: walls shade whole rooms alike
 
-FREAK_SHARE = 0.005  # of an AP's readings, that may lie under its threshold
-WEAKEST_FEW, OWN_GAPS, ROUNDING_DB = 4, 3.0, 0.5
-
 ABOUT_THE_SITE = Coefficients(3.0, 0.25, 1.0)  # how far an AP's are from the site's
 OFFSET_DB = 3.0
-FIRST_LOST, LOST_LIMITS = 0.1, (0.01, 0.9)
+LOST_LIMITS = 0.01, 0.9
 LEAST_SPREAD_DB = 2.0
 SITE_PRIOR_READINGS, AP_PRIOR_READINGS = 15.0, 20.0  # for a spread, or a share of lost packets
 
@@ -75,34 +72,24 @@ def learn_levels(site: Site, placed: Placed, before: ByAp, survey: Survey) -> di
     is_rssi, owner, surveyed = scans.is_of(RSSI.number), scans.owner, set(survey.scans.ap.tolist())
     if is_rssi.sum() < MIN_READINGS:
         return {}
-    site_threshold_dbm = _under_the_weakest(scans.value[is_rssi], 1.0)
+    site_dbm = site_threshold_dbm(scans)
     for n, ap in enumerate(site.aps):
         its = is_rssi & (scans.ap == n)
         rows, rssi_dbm = owner[its], scans.value[its]
         if len(rows) < (MIN_READINGS if ap.position else MIN_UNPOSED_READINGS) or (not ap.position and n in surveyed):
             continue
-        source = _source(site, ap, placed, rows, rssi_dbm)
+        source = source_of(site, n) if ap.position else _found_source(placed, rows, rssi_dbm)
         if last := before.get(n):
             levels[n] = last._replace(path_loss=source._replace(coefficients=last.path_loss.coefficients))
-        else:  # the site's threshold, as far as the AP's own readings leave room for that
-            threshold_dbm = max(_under_the_weakest(rssi_dbm, OWN_GAPS), site_threshold_dbm)
-            levels[n] = LearnedLevel(source, UNSURVEYED_DB, threshold_dbm, FIRST_LOST)
+        else:
+            levels[n] = first_level(source, rssi_dbm, site_dbm)
     return _fit(placed, levels) if levels else {}
 
 
-def _source(site: Site, ap: AccessPoint, placed: Placed, rows: Index, rssi_dbm: Real) -> PathLoss:
-    if ap.position:
-        pose = Pose.of(ap, site.device_height_m)
-        return PathLoss(pose.x, pose.y, pose.height_m, ap.floor)
+def _found_source(placed: Placed, rows: Index, rssi_dbm: Real) -> PathLoss:
     heard = Levels(placed.xy[rows], placed.floor[rows], rssi_dbm, placed.weight[rows])
     silent = Where(np.delete(placed.xy, rows, axis=0), np.delete(placed.floor, rows))
     return find_source(heard, silent, float(rssi_dbm.min()), SPOT_M)
-
-
-def _under_the_weakest(rssi_dbm: Real, gaps: float) -> float:
-    """By that many of the usual gaps between the weakest few."""
-    weakest = np.sort(rssi_dbm)[int(FREAK_SHARE * len(rssi_dbm)) :][:WEAKEST_FEW]
-    return float(weakest[0] - max(gaps * np.diff(weakest).mean(), ROUNDING_DB))
 
 
 def _links(placed: Placed, levels: ByAp) -> _Links:

@@ -22,6 +22,7 @@ from fpstream.mapping.calibration.signals import learn_signals
 from fpstream.mapping.directions import corrected, with_gains
 from fpstream.mapping.knowledge import Knowledge, Known, as_mounted, gains_of
 from fpstream.mapping.traffic.extent import Extent
+from fpstream.mapping.traffic.first_levels import first_levels
 from fpstream.mapping.traffic.levels import learn_levels
 from fpstream.model.geometry import Pose
 from fpstream.model.maths import TINY
@@ -64,9 +65,11 @@ class Rounds:
         site, scans, placed = self._site, self._traffic.scans, Placed.surveyed(self._survey)
         is_open = not site.bounds and placed.places < FOLDS and any(ap.position for ap in site.aps)
         scrambled = {ap for ap in range(len(site.aps)) if ap not in surveyed and is_scrambled(site, ap, scans)}
-        taught = Taught(_doubtful(site, scrambled) | dict(surveyed), Extent.around(site) if is_open else None)
+        levels = {} if len(self._survey) else first_levels(site, scans)
+        taught = Taught(
+            _with_levels(_doubtful(site, scrambled) | dict(surveyed), levels), Extent.around(site) if is_open else None
+        )
         is_sharp = len(self._survey) or scans.is_of(AOA.number).sum() >= 2 * len(scans)
-        levels: dict[int, LearnedLevel] = {}
         for turn in range(ANGLE_ROUNDS + bool(scrambled) * SCRAMBLED_ROUNDS if is_sharp else BLUNT_ROUNDS):
             if not len((located := self._located(taught)).xy):
                 return Taught(surveyed)
@@ -75,7 +78,8 @@ class Rounds:
                 knowledge = learn_angles(site, placed.joined(_overdetermined(located)))
             levels = learn_levels(as_mounted(site, knowledge), located, levels, self._survey)
             taught = Taught(
-                self._merged(knowledge, levels), taught.extent and taught.extent.fitted(located.xy, located.weight)
+                self._counted(_with_levels(knowledge, levels)),
+                taught.extent and taught.extent.fitted(located.xy, located.weight),
             )
         for _ in range(SIGNAL_ROUNDS if len(scans.signals) else 0):
             everything = placed.joined(_overdetermined(self._located(taught, only_sure=True)))
@@ -95,15 +99,18 @@ class Rounds:
             is_found &= variance_m2 <= SURE**2 * np.median(variance_m2[is_found])
         return placed_at(estimates, radio_map, self._traffic, self._survey)
 
-    def _merged(self, knowledge: Knowledge, levels: dict[int, LearnedLevel]) -> dict[int, Known]:
+    def _counted(self, knowledge: Knowledge) -> dict[int, Known]:
         scans = self._traffic.scans
         readings = np.bincount(scans.ap[scans.opens_reading & ~np.isnan(scans.value)], minlength=len(self._site.aps))
-        merged = {}
-        for ap in sorted({*knowledge, *levels}):
-            known = knowledge.get(ap, Known())
-            by_kind = known.by_kind | ({RSSI.name: levels[ap]} if ap in levels else {})
-            merged[ap] = replace(known, by_kind=by_kind, traffic=int(readings[ap]))
-        return merged
+        return {ap: replace(known, traffic=int(readings[ap])) for ap, known in knowledge.items()}
+
+
+def _with_levels(knowledge: Knowledge, levels: dict[int, LearnedLevel]) -> dict[int, Known]:
+    merged = dict(knowledge)
+    for ap, level in levels.items():
+        known = merged.get(ap, Known())
+        merged[ap] = replace(known, by_kind=known.by_kind | {RSSI.name: level})
+    return merged
 
 
 def hints_for(traffic: Traffic) -> Records:

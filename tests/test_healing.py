@@ -1,0 +1,66 @@
+"""An AP that has changed is named, learned again and used again. All data is simulated."""
+
+import pytest
+import tomli_w
+
+from fpsim import Fault, World, hall
+from fpstream.config.parsing import parse_config
+from fpstream.model.observations import Observation
+from fpstream.pipeline.health import Health
+from rig import Rig
+
+HALL = hall(3, blockers=3)
+
+
+@pytest.fixture(scope="module")
+def site():
+    return Rig.surveyed(HALL)
+
+
+@pytest.mark.parametrize(
+    ("fault", "left"),
+    [
+        (Fault("turned", "ap5", 20.0), {("ap5", "turned")}),
+        pytest.param(Fault("moved", "ap5", 4.0), {("ap5", "moved")}, marks=pytest.mark.long),
+        pytest.param(
+            Fault("swapped", "ap5", other="ap6"), {("ap5", "swapped"), ("ap6", "swapped")}, marks=pytest.mark.long
+        ),
+        pytest.param(Fault("replaced", "ap5"), set(), marks=pytest.mark.long),
+        pytest.param(Fault("gain", "ap5", -8.0), set(), marks=pytest.mark.long),
+    ],
+    ids=lambda value: getattr(value, "kind", ""),
+)
+def test_a_changed_ap_is_named_and_then_serves_as_well_as_before(site, fault, left):
+    rig, named = site.learning(20), set()
+    rig.world.faults = [fault]
+    for _ in range(70):
+        rig.walk(1, 1, batch=20)
+        named |= {ap for ap, _ in rig.findings()}
+    assert named == {fault.ap, fault.other} - {None}
+    assert set(rig.findings()) == left
+    assert [fit.has_changed for fit in rig.map.header.fits] == [ap.id in named for ap in HALL.aps]
+    after = rig.single_fixes()
+    assert after.errors.mean() < 1.35 * site.single_fixes().errors.mean()
+    assert after.coverage > 0.88
+
+
+def test_an_added_ap_is_found_from_traffic_with_no_pose_and_no_survey():
+    world, tables = World(HALL), HALL.site_tables()
+    world.faults = [Fault("silent", "ap5")]
+    tables["ap"][4] = {key: tables["ap"][4][key] for key in ("id", "array")}
+    rig = Rig.surveyed(HALL, 60, parse_config(tomli_w.dumps(tables)), world).learning(100)
+    rig.walk(6, 1, batch=100)
+    assert rig.map.header.fits[4].mount.position[:2] == pytest.approx(HALL.aps[4].position[:2], abs=0.5)
+    assert rig.findings() == {}
+
+
+def test_aps_that_only_stand_in_a_scan_as_placeholders_are_no_witnesses(site):
+    def spots(others):
+        health = Health(site.config.site)
+        health.use(site.map.header)
+        scan = [Observation(0, 0, -60.0), *others]
+        health._note(scan, [0.0] * len(scan), (5.0, 5.0), 0.0)
+        return len(health._spots[0])
+
+    assert spots([Observation(ap, 0, -60.0) for ap in (1, 2, 3)]) == 1
+    assert spots([Observation.unknown(ap) for ap in (1, 2, 3)]) == 0
