@@ -10,6 +10,7 @@ import numpy as np
 import scipy
 from msgspec.structs import replace
 
+from fpstream.estimators.ellipse import ODD_MISFITS
 from fpstream.estimators.posterior import Posterior
 from fpstream.kinds import AOA
 from fpstream.kinds.kind import MISPLACED_M
@@ -53,15 +54,24 @@ def trust_of(
     if validated:
         gap_m, _ = scipy.spatial.KDTree(surveyed_xy).query(np.column_stack([refined["x_m"], refined["y_m"]]))
         return replace(validated, frame_m=bend_m * math.sqrt(np.mean(gap_m > SURVEYED_M)))
-    has_own_angles = (scans.is_of(AOA.number) & (scans.observations["signal_size"] == 0)).any()
+    typical_misfit = max(float(np.median(misfits)), LEAST_MISFIT)
     return replace(
         AS_MODELLED,
-        cov_scale=OWN_ANGLES_COV_SCALE if has_own_angles else AS_MODELLED.cov_scale,
+        cov_scale=_cov_scale(scans, misfits / typical_misfit),
         echo_scale=_echo_scale(radio_map, scans, hints_for(some)),
-        typical_misfit=max(float(np.median(misfits)), LEAST_MISFIT),
+        typical_misfit=typical_misfit,
         lost_misfit=float(np.clip(np.quantile(misfits, LOST_QUANTILE), Trust().lost_misfit, MOST_LOST_MISFIT)),
         frame_m=math.hypot(max([_taping_m(site, knowledge), *(known.bend_m for known in knowledge.values())]), bend_m),
     )
+
+
+def _cov_scale(scans: Scans, relative_misfits: Real) -> float:
+    """An ellipse grows with its misfit. With RSSI alone that is mostly noise, so the mean growth is taken out."""
+    is_angle = scans.is_of(AOA.number)
+    if not is_angle.any():
+        return float(1 / relative_misfits.clip(1, ODD_MISFITS).mean())
+    has_own_angles = (scans.observations["signal_size"][is_angle] == 0).any()
+    return OWN_ANGLES_COV_SCALE if has_own_angles else AS_MODELLED.cov_scale
 
 
 def _echo_scale(radio_map: RadioMap, scans: Scans, hints: Records) -> float:
