@@ -11,7 +11,7 @@ from fpstream.mapping.directions import with_angles
 from fpstream.model.errors import StoreError
 from fpstream.model.observations import Survey, Traffic
 from fpstream.model.site import AccessPoint
-from fpstream.pipeline.traffic import SCANS, TrafficSample
+from fpstream.pipeline.traffic import TrafficSample
 from fpstream.storage import traffic as traffic_file
 from rig import EPOCH_S, Rig, config_of, in_rooms, room_at, stored
 
@@ -104,7 +104,7 @@ def test_a_still_device_adds_next_to_nothing_however_often_it_sends(open_hall):
 
 
 def test_a_chatty_device_holds_no_more_than_its_share_of_a_full_sample(open_hall, monkeypatch):
-    monkeypatch.setattr("fpstream.pipeline.traffic.SCANS", (200, 200))
+    monkeypatch.setattr("fpstream.pipeline.traffic.traffic_scans", lambda aps: 200)
     rig = sampling(open_hall, 20)
     rig.walk(20, 1, batch=20)
     rig.world = World(rig.scene, 1, "chatty")
@@ -133,7 +133,7 @@ def test_a_week_of_traffic_leaves_the_map_as_good_and_the_sample_and_the_builds_
         by_day.append(rig.single_fixes())
     assert max(results.errors.mean() for results in by_day) < min(0.2, 1.3 * by_day[0].errors.mean())
     assert min(results.coverage for results in by_day) > 0.9
-    assert len(rig.pipeline.traffic) == SCANS[0]
+    assert len(rig.pipeline.traffic) == 3000
     assert rig.pipeline.version < 15
 
 

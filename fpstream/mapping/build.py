@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from fpstream.mapping.directions import configured_gains, corrected, with_angles
+from fpstream.mapping.directions import configured_gains, with_angles
 from fpstream.mapping.fits import described
 from fpstream.mapping.lag import lag_m
 from fpstream.mapping.learning import learn
 from fpstream.mapping.next_places import next_places
 from fpstream.mapping.sessions import contradicting_sessions, suspect_sessions, worse_by
+from fpstream.mapping.traffic.selection import usable
 from fpstream.mapping.traffic.trust import trust_of
 from fpstream.mapping.validation import HeldOut, validate
 from fpstream.model.errors import MapError
@@ -19,8 +20,6 @@ from fpstream.model.places import strays
 from fpstream.model.site import Site
 from fpstream.radiomap.header import Quality
 from fpstream.radiomap.map import RadioMap
-
-MAX_TRAFFIC, TRAFFIC_AN_AP = 3000, 60  # scans; more only cost time
 
 
 class _Candidate(NamedTuple):
@@ -37,7 +36,7 @@ def build_map(site: Site, survey: Survey, previous: RadioMap | None = None, traf
     places, the sessions that look wrong are left out; if that does not mend it, MapError says why.
     """
     credible = _credible_part(site, survey)
-    traffic = traffic and _usable(site, traffic)
+    traffic = traffic and usable(site, traffic)
     built = _build(site, with_angles(site, credible, configured_gains(site)), traffic)
     if previous and _changed(previous) == _changed(built.radio_map):  # else their held-out scans differ
         built = _no_worse_than(previous.for_aps(site.ap_ids), site, built, traffic)
@@ -73,17 +72,6 @@ def _credible_part(site: Site, survey: Survey) -> Survey:
     if not site.bounds:
         is_credible &= ~strays(survey.xy)
     return survey.take(np.flatnonzero(is_credible))
-
-
-def _usable(site: Site, traffic: Traffic) -> Traffic | None:
-    """At most MAX_TRAFFIC scans, with the angles that the config's gains give."""
-    scans = traffic.scans
-    rows = np.unique(scans.owner[~np.isnan(scans.value)])
-    some = traffic.take(
-        np.sort(np.random.default_rng(0).permutation(rows)[: max(MAX_TRAFFIC, TRAFFIC_AN_AP * len(site.aps))])
-    )
-    gains = {n: np.ones(ap.array.size, complex) for n, ap in enumerate(site.aps) if ap.array} | configured_gains(site)
-    return some._replace(scans=corrected(site, some.scans, gains)) if len(rows) else None
 
 
 def _build(site: Site, survey: Survey, traffic: Traffic | None) -> _Candidate:

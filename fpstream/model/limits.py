@@ -13,3 +13,8 @@ MAX_APS = 10_000
 MAX_MARK_S = 300.0
 MAX_GRID_NODES = 2_000_000  # over all floors; a larger site gets larger cells
 MAX_MAP_CELLS = 20_000_000  # over all APs, 16 to 90 bytes each; a larger map gets larger cells
+
+
+def traffic_scans(aps: int) -> int:
+    """That a site learns from. More only cost time."""
+    return min(max(60 * aps, 3000), 20_000)

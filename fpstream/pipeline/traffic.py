@@ -14,11 +14,11 @@ from msgspec import Struct
 
 from fpstream.kinds.kind import ApFit
 from fpstream.model.fixes import Fix
+from fpstream.model.limits import traffic_scans
 from fpstream.model.numeric import Complex, Index, dtype_of
 from fpstream.model.observations import Observation, Scans, Traffic, Transmissions
 from fpstream.pipeline.liveness import members
 
-SCANS_AN_AP, SCANS = 60, (3000, 20_000)  # the sample's size, and its limits
 MAX_BYTES = 32 << 20
 MOVED_M = 0.5, 2.0  # half a fix's r95, within these limits, is how far a device must move to add a scan
 FEW_APS, REMEMBERED = 3, 6  # a fix from so few may not show a move, but who hears it does, unless they did so lately
@@ -66,7 +66,7 @@ class _Kept(Struct, gc=False):
 class TrafficSample:
     def __init__(self, aps: int) -> None:
         self.progress = [Progress() for _ in range(aps)]
-        self._size = int(np.clip(SCANS_AN_AP * aps, *SCANS))
+        self._size = traffic_scans(aps)
         self._kept: list[_Kept] = []
         self._held = Counter[str]()
         self._trails: OrderedDict[str, _Trail] = OrderedDict()

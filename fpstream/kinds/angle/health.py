@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from fpstream.kinds.angle.bearing import UNSURVEYED_DEG
-from fpstream.kinds.kind import MIN_SPOTS, ApFit, Trial, Verdict
+from fpstream.kinds.kind import MIN_SPOTS, MISPLACED_M, ApFit, Trial, Verdict
+from fpstream.model.geometry import NUDGE, POSE_TERMS
 from fpstream.model.maths import wrap_deg
 from fpstream.model.numeric import Real
 
@@ -20,11 +21,14 @@ MEDIAN_ERROR = 1.86  # a median's standard error is this times the median absolu
 MIN_RESPONSE = 0.2  # toward end-fire, a turn hardly changes a line array's angle
 MOVED_M = 0.4  # between two maps' fits of an AP; more than they differ by chance
 PHASES_A_TURN = 15.0  # degrees of an element's phase that are as much of a change as one of heading
+IN_THE_PLANE = np.eye(POSE_TERMS)[[0, 1, 3]]  # x, y and the heading
+MOVE_WIDTHS, MOVE_STEP = np.array([3.0, 2.0, 1.0, 0.7, 0.5]), 5.0  # of each step's Cauchy loss; its metres or degrees
 
 # Shares of the angles that fit an explanation.
 TURNED_SHARE = 0.5
 MIRRORED_SHARE = 0.6  # more, since angles near boresight fit their own mirror image
 MIRRORED_LEAD = 0.4  # over the share that fits as it is, for the same reason
+MOVED_LEAD = 0.3  # over those that fit without a move
 MOVED_SHARE = 0.3  # under this, too few fit for blockers to be the cause
 
 
@@ -54,7 +58,7 @@ def is_remounted(before: ApFit, after: ApFit) -> bool:
 
 
 def judge_angles(trial: Trial) -> Verdict | None:
-    """Try three explanations of the residuals: that nothing is wrong, a turn, and a mirror."""
+    """Try four explanations of the residuals: that nothing is wrong, a mirror, a move and a turn."""
     residual_deg, aoa_deg = trial.seen.residual["aoa"], trial.seen.value["aoa"]
     spread_deg = trial.fit.angle_spread_deg or UNSURVEYED_DEG
     width_deg = max(SPREADS * spread_deg, MIN_WIDTH_DEG)
@@ -70,12 +74,29 @@ def judge_angles(trial: Trial) -> Verdict | None:
         return Verdict("mirrored")
     if is_turned and abs(turn_deg) > HALF_TURN_DEG:
         return Verdict("mirrored")
+    to_beat = max(max(as_it_is, as_turned) + trial.leniency * MOVED_LEAD, TURNED_SHARE)
+    if trial.fit.is_learned and to_beat < 1 and _share_if_moved(trial, width_deg) > to_beat:
+        return Verdict("moved")
     if is_turned and abs(turn_deg) > trial.leniency * max(TURN_DEG, SPREADS * spread_deg, TURN_DOUBTS * doubt_deg):
         return Verdict("turned", round(turn_deg, 1))
     is_well_seen = trial.is_accused or len(residual_deg) >= 2 * MIN_SPOTS  # a misfit alone is weaker evidence
     if trial.fit.is_learned and is_well_seen and as_it_is < MOVED_SHARE / trial.leniency:
         return Verdict("moved")
     return None
+
+
+def _share_if_moved(trial: Trial, width_deg: float) -> float:
+    """Of the angles, under the shift and turn that fit them best. 0 if that shift is small."""
+    xy, pose, change = trial.seen.xy, trial.pose, np.zeros(POSE_TERMS)
+    sign = -1 if trial.fit.mirrored else 1
+    aoa_deg = pose.angles(xy).aoa_deg + sign * trial.seen.residual["aoa"]
+    for scale_deg in MOVE_WIDTHS * width_deg:
+        here_deg, *nudged_deg = (pose.changed(change + by).angles(xy).aoa_deg for by in (0, *NUDGE * IN_THE_PLANE))
+        slopes, error_deg = wrap_deg(np.array(nudged_deg) - here_deg) / NUDGE, wrap_deg(aoa_deg - here_deg)
+        weighted = slopes / (scale_deg**2 + error_deg**2)
+        change += np.linalg.solve(weighted @ slopes.T + np.eye(3) / MOVE_STEP**2, weighted @ error_deg) @ IN_THE_PLANE
+    error_deg = aoa_deg - pose.changed(change).angles(xy).aoa_deg
+    return _share_within(error_deg, width_deg) if math.hypot(*change[:2]) > MISPLACED_M else 0.0
 
 
 def _turns_deg(trial: Trial) -> Real:

@@ -1,7 +1,7 @@
 """One step of least squares for unknowns that the scans share, where each scan also has a few of its own.
 
-It minimises Σ w p (e − A δ − G m)², with Gaussian priors, over the shared δ and each scan's own m. The m are
-eliminated first, so the work grows in proportion to the scans.
+It minimises Σ w p (e − A δ − G m)², with Gaussian priors, over the shared δ and each scan's own m. For any δ, the best
+m is m₀ − F δ. That leaves a system in δ alone, with the slopes A − G F, so the work grows in proportion to the scans.
 """
 
 from typing import NamedTuple
@@ -48,27 +48,33 @@ def joint_step(terms: Terms, shared: Prior, own: Prior, *, own_is_known: bool) -
     cov = np.linalg.inv(information)
 
     own_columns = np.arange(count * size).reshape(count, size)
-    of_shared = _sparse(terms.slopes, terms.columns, len(shared.back))
-    of_own = _sparse(gradient, own_columns[scan], len(back))
+    by_shared = _sparse(terms.slopes, terms.columns, len(shared.back))  # A
+    by_own = _sparse(gradient, own_columns[scan], len(back))  # G
     covs = _sparse(cov.reshape(-1, size), own_columns.repeat(size, axis=0), len(back))
-    moves = covs @ (of_own.T @ terms.pull + firmness * back)  # m = moves − follows · δ
-    follows = covs @ (of_own.T * precision) @ of_shared
-    left = of_shared - of_own @ follows
+    moves = covs @ (by_own.T @ terms.pull + firmness * back)  # m₀
+    follows = covs @ ((by_own.T * precision) @ by_shared)  # F
 
+    def onto_shared(values: Real) -> Real:
+        """(A − G F)ᵀ values"""
+        return np.asarray(by_shared.T @ values - follows.T @ (by_own.T @ values))
+
+    # (A − G F)ᵀ W (A − G F) is multiplied out, since each row of A − G F has the columns of all its scan's APs.
+    weight = terms.weight * precision
     scan_weight = np.bincount(scan, terms.weight, count) / np.maximum(np.bincount(scan, minlength=count), 1)
-    held = follows.T * (own_is_known * firmness * scan_weight.repeat(size))
-    normal = (
-        (left.T * (terms.weight * precision)) @ left + held @ follows + scipy.sparse.diags_array(1 / shared.spread**2)
-    )
-    pull = left.T @ (terms.weight * (terms.pull - precision * (of_own @ moves))) + held @ (moves - back)
+    prior_weight = own_is_known * firmness * scan_weight.repeat(size)
+    own_normal = (by_own.T * weight) @ by_own + scipy.sparse.diags_array(prior_weight)
+    half = follows.T @ (own_normal @ follows / 2 - (by_own.T * weight) @ by_shared)
+    normal = (by_shared.T * weight) @ by_shared + half + half.T + scipy.sparse.diags_array(1 / shared.spread**2)
+    pull = onto_shared(terms.weight * (terms.pull - precision * (by_own @ moves)))
+    pull += follows.T @ (prior_weight * (moves - back)) + shared.back / shared.spread**2
     solve = scipy.sparse.linalg.splu(normal.tocsc()).solve
-    change = solve(pull + shared.back / shared.spread**2)
+    change = solve(pull)
 
     # The steps that noise alone would lead to are draws of the shared unknowns' error.
-    of_data, of_prior = np.split(
-        np.random.default_rng(0).normal(size=(DRAWS, len(scan) + len(change))), [len(scan)], axis=1
-    )
-    errors = solve(left.T @ (of_data * np.sqrt(terms.weight * precision)).T + (of_prior / shared.spread).T)
+    rng = np.random.default_rng(0)
+    of_data = rng.normal(size=(DRAWS, len(scan))) * np.sqrt(weight)
+    of_prior = rng.normal(size=(DRAWS, len(change))) / shared.spread
+    errors = solve(onto_shared(of_data.T) + of_prior.T)
     doubt = np.sqrt(((follows @ errors) ** 2).reshape(count, -1).mean(axis=1))
     leverage = precision * np.einsum("ka,kab,kb->k", gradient, cov[scan], gradient)
     return Step(change, (moves - follows @ change).reshape(count, size), leverage, doubt)

@@ -1,5 +1,6 @@
 """How one AP is mounted, found afresh: near enough for the finer fits to start from."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,9 @@ from fpstream.model.site import Site
 READINGS = 150  # more only cost time
 MIN_PLACES = 10  # to overrule an AP's position or its elements' phases
 MANY_PLACES, QUIET = 40, 0.4  # with so many, this share of the readings is left out: the weakest are mostly echoes
-SOUND = 0.45  # a mean agreement at which no other position is tried
+CLOSE_DEG = 1.5  # a narrower width of agreement, since a turn makes up for most of a move
+SOUND = 0.65  # a mean agreement within that, at which no other position is tried
+FAR_M = 2.0  # a nearer position is the finer fits' to find
 LEAD = 0.12  # that another must have, beyond its noise
 SHOWS_ITS_PHASES = 6  # elements; on fewer, any phases look much like a plane wave, and only the angles can tell
 FLAT = 0.9  # wavefronts that need no gains
@@ -52,21 +55,23 @@ def mounting_of(site: Site, number: int, placed: Placed) -> Mounting:
             bearing = None
         return Mounting(bearing, gains, not believed.position)
 
-    def fit_of(mounting: Mounting) -> float:
-        return float(agreements(site, number, placed, mounting).mean())
+    def fit_of(mounting: Mounting, width_deg: float) -> float:
+        return float(agreements(site, number, placed, mounting, width_deg).mean())
 
-    def better(best: Mounting, trial: Mounting) -> Mounting:
-        return trial if fit_of(trial) > fit_of(best) + LEAD + 0.5 / np.sqrt(placed.places) else best
+    def leads(trial: Mounting, best: Mounting, width_deg: float) -> bool:
+        return fit_of(trial, width_deg) > fit_of(best, width_deg) + LEAD + 0.5 / math.sqrt(placed.places)
 
     if placed.places < MIN_PLACES:
         return found(None)
     gains, are_needed = _gains(site, number, placed.with_signals(number))
     best = found(gains if are_needed else None)
-    if gains is not None and not are_needed:
-        best = better(best, found(gains))
-    if ap.position and fit_of(best) <= SOUND:
-        best = better(best, found(best.gains, anywhere=True))
-    return best
+    if gains is not None and not are_needed and leads(calibrated := found(gains), best, AGREE_DEG):
+        best = calibrated
+    if not ap.position or fit_of(best, CLOSE_DEG) > SOUND:
+        return best
+    moved = found(best.gains, anywhere=True)
+    is_far = moved.bearing and math.dist(moved.bearing.pose[:2], ap.position[:2]) > FAR_M
+    return moved if is_far and (leads(moved, best, AGREE_DEG) or leads(moved, best, CLOSE_DEG)) else best
 
 
 def agreements(site: Site, number: int, placed: Placed, mounting: Mounting, width_deg: float = AGREE_DEG) -> Real:

@@ -11,12 +11,13 @@ from msgspec.structs import replace
 
 from fpstream.estimators.posterior import Posterior
 from fpstream.estimators.protocol import Estimates, no_hints
-from fpstream.kinds import AOA, ELEVATION, RSSI
+from fpstream.kinds import AOA, RSSI
 from fpstream.kinds.angle.bearing import PRIOR_DIRECT_SHARE, Bearing, LearnedAngle
 from fpstream.kinds.rssi.path_loss import LearnedLevel
 from fpstream.mapping.assemble import Tunings, assemble
 from fpstream.mapping.calibration.angles import learn_angles
 from fpstream.mapping.calibration.elements import is_scrambled
+from fpstream.mapping.calibration.frame import in_the_taped_frame
 from fpstream.mapping.calibration.placed import VELOCITY_VARIANCE, Placed
 from fpstream.mapping.calibration.signals import learn_signals
 from fpstream.mapping.directions import corrected, with_gains
@@ -24,6 +25,7 @@ from fpstream.mapping.knowledge import Knowledge, Known, as_mounted, gains_of
 from fpstream.mapping.traffic.extent import Extent
 from fpstream.mapping.traffic.first_levels import first_levels
 from fpstream.mapping.traffic.levels import learn_levels
+from fpstream.mapping.traffic.selection import overdetermined, thinned
 from fpstream.model.geometry import Pose
 from fpstream.model.maths import TINY
 from fpstream.model.matrix import symmetric_of, trace
@@ -35,8 +37,8 @@ from fpstream.radiomap.header import Trust
 from fpstream.radiomap.map import RadioMap
 
 ANGLE_ROUNDS, SIGNAL_ROUNDS = 3, 2
-SCRAMBLED_ROUNDS = 2  # more, where the first positions cannot use the angles
-BLUNT_ROUNDS = 12  # where positions rest on RSSI alone, each round moves less
+SCRAMBLED_ROUNDS = 5  # where the first positions cannot use the angles
+BLUNT_ROUNDS = 3  # more after each, where positions rest on RSSI and so move less
 SURE = 2.5  # times the usual spread, beyond which a scan may teach a path's power at the wrong place
 DOUBTFUL_DEG = 12.0  # the spread of an angle about a heading that nobody has checked
 # Learned levels are those before the threshold, so that being heard says nothing more, and silence says all it can.
@@ -63,28 +65,32 @@ class Rounds:
     def learn(self, surveyed: Knowledge) -> Taught:
         """`surveyed` is what the survey alone shows."""
         site, scans, placed = self._site, self._traffic.scans, Placed.surveyed(self._survey)
-        is_open = not site.bounds and placed.places < FOLDS and any(ap.position for ap in site.aps)
         scrambled = {ap for ap in range(len(site.aps)) if ap not in surveyed and is_scrambled(site, ap, scans)}
         levels = {} if len(self._survey) else first_levels(site, scans)
-        taught = Taught(
-            _with_levels(_doubtful(site, scrambled) | dict(surveyed), levels), Extent.around(site) if is_open else None
-        )
-        is_sharp = len(self._survey) or scans.is_of(AOA.number).sum() >= 2 * len(scans)
-        for turn in range(ANGLE_ROUNDS + bool(scrambled) * SCRAMBLED_ROUNDS if is_sharp else BLUNT_ROUNDS):
+        is_open = not site.bounds and placed.places < FOLDS and any(ap.position for ap in site.aps)
+        extent = Extent.around(site) if is_open else None
+        taught = Taught(_with_levels(_doubtful(site, scrambled) | dict(surveyed), levels), extent)
+        for fits_angles in self._schedule(has_scrambled=bool(scrambled)):
             if not len((located := self._located(taught)).xy):
                 return Taught(surveyed)
             knowledge = taught.knowledge
-            if turn % (1 if is_sharp else BLUNT_ROUNDS // ANGLE_ROUNDS) == 0:
-                knowledge = learn_angles(site, placed.joined(_overdetermined(located)))
+            if fits_angles:
+                knowledge = learn_angles(site, placed.joined(thinned(overdetermined(located))))
             levels = learn_levels(as_mounted(site, knowledge), located, levels, self._survey)
-            taught = Taught(
-                self._counted(_with_levels(knowledge, levels)),
-                taught.extent and taught.extent.fitted(located.xy, located.weight),
-            )
+            extent = extent and extent.fitted(located.xy, located.weight)
+            taught = Taught(self._counted(_with_levels(knowledge, levels)), extent)
         for _ in range(SIGNAL_ROUNDS if len(scans.signals) else 0):
-            everything = placed.joined(_overdetermined(self._located(taught, only_sure=True)))
-            taught = taught._replace(knowledge=learn_signals(site, everything, taught.knowledge))
+            everything = placed.joined(overdetermined(self._located(taught, only_sure=True)))
+            knowledge = learn_signals(site, everything, taught.knowledge)
+            taught = taught._replace(knowledge=knowledge if len(self._survey) else in_the_taped_frame(knowledge))
         return taught
+
+    def _schedule(self, *, has_scrambled: bool) -> list[bool]:
+        """For each round, whether it fits the angles as well as the levels."""
+        scans = self._traffic.scans
+        if len(self._survey) or scans.is_of(AOA.number).sum() >= 2 * len(scans):
+            return [True] * (SCRAMBLED_ROUNDS if has_scrambled else ANGLE_ROUNDS)
+        return [True, *[False] * BLUNT_ROUNDS] * ANGLE_ROUNDS
 
     def _located(self, taught: Taught, *, only_sure: bool = False) -> Placed:
         """Each scan is drawn from its posterior. Its likeliest place would make the map seem surer than it is."""
@@ -94,9 +100,10 @@ class Rounds:
         hints["luck"] = self._rng.random(len(hints))
         posterior = Posterior(radio_map.with_header(trust=Trust() if len(self._survey) else AS_MODELLED))
         estimates = posterior.estimate(corrected(site, self._traffic.scans, gains), hints)
-        if only_sure and (is_found := estimates.rows["found"]).any():
-            variance_m2 = trace(symmetric_of(estimates.rows["spread"]))
-            is_found &= variance_m2 <= SURE**2 * np.median(variance_m2[is_found])
+        rows = estimates.rows
+        if only_sure and rows["found"].any():
+            variance_m2 = trace(symmetric_of(rows["spread"]))
+            rows["found"] &= variance_m2 <= SURE**2 * np.median(variance_m2[rows["found"]])
         return placed_at(estimates, radio_map, self._traffic, self._survey)
 
     def _counted(self, knowledge: Knowledge) -> dict[int, Known]:
@@ -124,13 +131,6 @@ def placed_at(estimates: Estimates, radio_map: RadioMap, traffic: Traffic, surve
     found = np.flatnonzero(estimates.rows["found"])
     floor = np.take(radio_map.header.grid.floors, estimates.rows["floor_index"][found])
     return Placed.estimated(traffic.take(found), estimates.xy[found], floor, survey)
-
-
-def _overdetermined(located: Placed) -> Placed:
-    """Two angles always meet somewhere, so they show nothing of the APs."""
-    scans = located.scans
-    angles = np.bincount(scans.owner[scans.is_of(AOA.number) | scans.is_of(ELEVATION.number)], minlength=len(scans))
-    return located.take(np.flatnonzero(angles > 2))
 
 
 def _doubtful(site: Site, scrambled: set[int]) -> dict[int, Known]:

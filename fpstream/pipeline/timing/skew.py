@@ -24,7 +24,7 @@ MEMORY = 150.0  # fresh observations of one AP: with more, the map's own errors 
 BIAS_MEMORY, MOST_BIAS = 30.0, 2.0  # a constant error, as from a wrong heading, is taken out first
 
 # Log likelihood ratios: for a first lag, since every AP is tried every second; and for what there is reason to expect.
-PROOF, LESSER_PROOF = 8.0, 3.0
+PROOF, LESSER_PROOF = 10.0, 3.0
 STRIDE = 0.6  # of the likeliest skew: the rest is found next time, where too much would upset the others
 TANGLED = 7.0  # over the APs other than the most suspect: several have lags of their own
 CROSS_TALK_S, DOUBT_A_SKEW = 0.1, 3.0  # what one AP's lag feigns in the others; the doubt that any more gives
