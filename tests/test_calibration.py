@@ -92,7 +92,7 @@ def test_the_tables_that_doctor_prints_clear_the_findings_and_locate_with_no_sur
     scene = hall(4, blockers=0, taped_m=1.0, taped_deg=15.0, phase_error_deg=180.0)
     rig = Rig.surveyed(scene, 60)
     assert problems(rig)
-    show_fits(rig.config.site, rig.map.header.fits)
+    show_fits(rig.config.site, rig.map.header)
     printed = tomllib.loads("#" + capsys.readouterr().out.partition("\n#")[2])
     config = parse_config(tomli_w.dumps(scene.site_tables() | printed))
     assert problems(Rig.surveyed(scene, 60, config)) == set()

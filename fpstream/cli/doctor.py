@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import sys
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 from fpstream.cli.client import Client
 from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, run_until_stopped, show
 from fpstream.cli.fits import show_fits
 from fpstream.config.schema import Config
+from fpstream.model.antenna import line_axis
 from fpstream.model.errors import FpstreamError
 from fpstream.pipeline.findings import survey_findings
 from fpstream.radiomap.file import decode_map
@@ -18,9 +20,10 @@ from fpstream.storage.config_file import load_config
 from fpstream.storage.database import FILE, Database
 from fpstream.storage.samples import RENAME
 from fpstream.tables.csvfile import some
-from fpstream.wire.status import ApTiming, own_topic, parse_timings
+from fpstream.wire.status import ApTiming, Status, own_topic, parse_timings
 
 ECHO_S = 2.0
+LEAST_ANGLES = 3  # in a scan, for traffic to show anything of the poses
 
 
 def doctor(config: ConfigFile = DEFAULT_CONFIG) -> None:
@@ -72,9 +75,19 @@ async def _ask_daemon(config: Config, problems: list[str]) -> None:
             problems += map(_suspect, status.suspect_sessions)
         if client.status.map_samples:
             print(client.accuracy())
+        elif client.status.state == "online":
+            print(*_notes_with_no_survey(config, client.status), sep="\n")
         if client.status.state == "online":
             own = (own_topic(config, "aps", worker) for worker in range(len(client.statuses)))
             _show_timings([timing for topic in own for timing in timings.get(topic, ())])
+
+
+def _notes_with_no_survey(config: Config, status: Status) -> Iterator[str]:
+    yield "Note: there is no survey, so the error has not been measured."
+    if config.map.learn_from_traffic and not status.map_traffic:
+        yield "Note: the config's poses are taken as they are, until devices have moved across the site."
+    if 0 < sum(1 if line_axis(ap.array) is not None else 2 for ap in config.aps if ap.array) < LEAST_ANGLES:
+        yield "Note: these arrays are too few to check each other, so only a survey can refine their poses."
 
 
 def _show_timings(timings: list[ApTiming]) -> None:
@@ -97,7 +110,7 @@ def _read_store(config: Config) -> list[str]:
     if not kept or not (data := maps.read(folder, kept[0].version)):
         return []
     header = decode_map(data).for_aps(config.site.ap_ids).header
-    show_fits(config.site, header.fits)
+    show_fits(config.site, header)
     problems = [*map(str, survey_findings(config.site, header.fits)), *map(_suspect, header.quality.suspect_sessions)]
     if orphaned := header.quality.orphaned_aps:
         unused = f"the survey of {some(orphaned)} is not used, since the config has no such AP."

@@ -41,10 +41,12 @@ def built(site: Site, survey: Survey, traffic: Traffic | None) -> Locator:
     quality = radio_map.header.quality
     if quality.left_out:
         say(f"Left out {quality.left_out} survey rows that lie far from all the others. Check their coordinates.")
+    if traffic and not radio_map.header.traffic:
+        say("The traffic taught nothing: it must come from many places across the site.")
     for session in quality.suspect_sessions:
         say(f"Session {session!r} disagrees with the rest of the survey. Check its coordinates.")
     for finding in survey_findings(site, radio_map.header.fits):
-        say(str(finding))
+        say(finding.in_short)
     return Locator(Settings(site), radio_map)
 
 

@@ -87,9 +87,12 @@ def export(*, config: ConfigFile = DEFAULT_CONFIG, session: str | None = None) -
 
 @app.command(name="list")
 def list_(*, config: ConfigFile = DEFAULT_CONFIG) -> None:
-    """List the survey's sessions."""
+    """List the survey's sessions, and the APs with retired readings."""
     with Database(Path(load_config(config).storage.dir)) as database:
         show(samples.SessionSummary._fields, samples.sessions(database))
+        with database.transaction(write=False) as sql:
+            for one in samples.retired(sql):
+                print(f"{samples.readings_up_to(sql, one.ap, one.last_sample)} readings of {one.ap} are retired.")
 
 
 @app.command
@@ -135,7 +138,7 @@ def retire_ap(
     before: str | None = None,
     undo: Annotated[bool, Parameter(negative="")] = False,
 ) -> None:
-    """Stop using what one AP measured in the survey so far, as after it was moved. The other APs' readings stay.
+    """Stop using what one AP has measured so far, as after it was moved. The other APs' readings stay.
 
     Parameters
     ----------
@@ -146,15 +149,19 @@ def retire_ap(
     undo
         Use all its readings again.
     """
-    with Database(Path(load_config(config).storage.dir), create=False) as database:
-        if undo:
-            if not samples.restore_ap(database, ap):
-                raise FpstreamError(f"no reading of {ap!r} is retired.")
-            print(f"All readings of {ap} are in use again.")
-        elif retired := samples.retire_ap(database, ap, before):
-            print(f"Retired {retired} readings of {ap}. It is learned again from traffic, and from new samples.")
+    settings = load_config(config)
+    if undo and before:
+        raise FpstreamError("--undo brings back all of an AP's readings. Leave out --before.")
+    if not undo and ap not in settings.site.ap_ids:
+        raise FpstreamError(f"the config has no AP {ap!r}. It has {some(settings.site.ap_ids)}.")
+    with Database(Path(settings.storage.dir), create=False) as database:
+        if not undo:
+            retired = samples.retire_ap(database, ap, before)
+            print(f"{retired} survey readings of {ap} are retired, and its traffic so far. It is learned anew.")
+        elif samples.restore_ap(database, ap):
+            print(f"All survey readings of {ap} are in use again.")
         else:
-            raise FpstreamError(f"no {'such ' * bool(before)}sample has a reading from {ap!r}. See `fpstream doctor`.")
+            raise FpstreamError(f"no reading of {ap!r} is retired.")
 
 
 def _no_session(session: str) -> FpstreamError:

@@ -9,6 +9,7 @@ import numpy as np
 from fpstream.direction import music
 from fpstream.direction.layout import layout_of
 from fpstream.direction.subspace import MAX_PATHS
+from fpstream.model.limits import MAX_ELEMENT_GAIN_DB
 from fpstream.model.numeric import Complex, Records
 from fpstream.model.site import Array
 
@@ -65,4 +66,5 @@ def corrections(size: int, phases_deg: Sequence[float] | None, gains_db: Sequenc
 def errors_of(gains: Complex) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """The phases and gains that `corrections` would undo so, with neither having a part that all elements share."""
     phases_deg, gains_db = -np.degrees(np.angle(gains * gains.sum().conj())), -20 * np.log10(np.abs(gains))
-    return tuple(phases_deg.round(2).tolist()), tuple((gains_db - gains_db.mean()).round(2).tolist())
+    gains_db = (gains_db - np.median(gains_db)).clip(-MAX_ELEMENT_GAIN_DB, MAX_ELEMENT_GAIN_DB)
+    return tuple(phases_deg.round(2).tolist()), tuple(gains_db.round(2).tolist())

@@ -32,7 +32,7 @@ def gather_peaks(model: Model, leaves: Records, floor_index: int, peaks: Records
     """Those of one floor, each from the leaves around the heaviest that is left. It uses up their masses."""
     for n in range(len(leaves)):
         leaves[n].mass *= leaves[n].floor_index == floor_index
-    for number in range(len(peaks)):
+    for number in range(len(peaks) if len(leaves) else 0):
         seed: Leaf = leaves[_heaviest(leaves)]
         mass, sum_x, sum_y, squares = 0.0, 0.0, 0.0, isotropic(0.0)
         for n in range(len(leaves)):

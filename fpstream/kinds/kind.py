@@ -1,5 +1,6 @@
 """What a kind of measurement provides, and what it is given."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from fpstream.model.geometry import Pose
+from fpstream.model.maths import wrap
 from fpstream.model.numeric import Index, Real, Records
 from fpstream.model.places import Places
 from fpstream.model.site import AccessPoint
@@ -21,6 +23,7 @@ class Mount(Struct, frozen=True):
     heading_deg: float | None = None
     tilt_deg: float = 0.0
     roll_deg: float = 0.0
+    floor: int = 0
 
 
 class Reflector(Struct, frozen=True):
@@ -60,8 +63,21 @@ class ApFit(Struct, frozen=True):
         if not self.mount:
             return ap
         if self.mount.heading_deg is None:
-            return replace(ap, position=self.mount.position)
+            return replace(ap, position=self.mount.position, floor=self.mount.floor)
         return replace(ap, **asdict(self.mount))
+
+    def beside(self, ap: AccessPoint) -> "ApFit":
+        """With its errors measured from that AP's pose, which may have changed since the map was built."""
+        if not (mount := self.mount):
+            return self
+        off_m = round(math.dist(mount.position[:2], ap.position[:2]), 2) if ap.position else None
+        if mount.heading_deg is None or ap.heading_deg is None:
+            return replace(self, off_m=off_m, heading_error_deg=None)
+        return replace(self, off_m=off_m, heading_error_deg=round(wrap(mount.heading_deg - ap.heading_deg, 360), 2))
+
+    def agrees_with(self, ap: AccessPoint) -> bool:
+        fit = self.beside(ap)
+        return bool(self.mount) and (fit.off_m or 0) < SAME_M and abs(fit.heading_error_deg or 0) < SAME_DEG
 
 
 class Measured(NamedTuple):
@@ -155,6 +171,7 @@ class Trial(NamedTuple):
 
 
 RELEARNING = "It is left out until it is put right, or has been learned again"
+SAME_M, SAME_DEG = 0.5, 2.0  # within which two poses are one
 MISPLACED_M = 1.5  # from its position: further than anyone tapes wrongly
 WITNESSES = 4  # APs in a fix, so that the others can place the device without the one on trial
 MIN_SPOTS = 10  # fewer say more about the map's error at those spots than about the AP

@@ -76,7 +76,7 @@ def _credible_part(site: Site, survey: Survey) -> Survey:
 
 def _build(site: Site, survey: Survey, traffic: Traffic | None) -> _Candidate:
     learned = learn(site, survey, traffic)
-    knowledge = learned.taught.knowledge
+    knowledge, traffic = learned.taught.knowledge, learned.traffic
     radio_map, tunings = learned.taught.map_of(learned.site, learned.survey, None)
     trust, held = validate(learned.site, learned.survey, tunings, knowledge)
     if traffic:

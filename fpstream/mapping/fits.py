@@ -1,11 +1,10 @@
 """What a build has learned of each AP, in the config's terms."""
 
-import math
-
 import numpy as np
 from msgspec.structs import replace
 
 from fpstream.direction.finder import errors_of
+from fpstream.kinds import RSSI
 from fpstream.kinds.angle.bearing import LEAST_DIRECT_SHARE
 from fpstream.kinds.kind import ApFit, Mount
 from fpstream.mapping.directions import configured_gains
@@ -23,7 +22,9 @@ def described(site: Site, learned: Learned, fits: tuple[ApFit, ...]) -> tuple[Ap
     given, completed = configured_gains(site), []
     for n, (ap, fit) in enumerate(zip(site.aps, fits, strict=True)):
         known = learned.taught.knowledge.get(n, Known())
-        its = _with_mount(fit, ap, _mount(fit, ap, learned.site.aps[n], site.device_height_m))
+        now = learned.site.aps[n]
+        mount = _mount(fit, ap, now, site.device_height_m)
+        its = replace(fit, mount=mount and replace(mount, floor=_floor(ap, n, learned, known))).beside(ap)
         if known.gains is not None:
             phases_deg, gains_db = errors_of(known.gains * given.get(n, 1))
             its = replace(its, element_phases_deg=phases_deg, element_gains_db=gains_db)
@@ -43,13 +44,16 @@ def _mount(fit: ApFit, configured: AccessPoint, now: AccessPoint, device_height_
     return Mount(_rounded((x, y, above_devices_m + device_height_m)), *(angles_deg.round(1) + 0.0).tolist())
 
 
-def _with_mount(fit: ApFit, ap: AccessPoint, mount: Mount | None) -> ApFit:
-    fit = replace(fit, mount=mount)
-    if mount and ap.position:
-        fit = replace(fit, off_m=round(math.dist(mount.position[:2], ap.position[:2]), 2))
-    if mount and mount.heading_deg is not None and ap.heading_deg is not None:
-        fit = replace(fit, heading_error_deg=round(float(wrap_deg(np.array(mount.heading_deg - ap.heading_deg))), 2))
-    return fit
+def _floor(ap: AccessPoint, number: int, learned: Learned, known: Known) -> int:
+    """With no position in the config, that on which it is loudest."""
+    if ap.position:
+        return ap.floor
+    if level := known.by_kind.get(RSSI.name):
+        return int(level.path_loss.floor)
+    survey, scans = learned.survey, learned.survey.scans
+    is_its = (scans.ap == number) & ~np.isnan(scans.value)
+    rssi_dbm = np.where(scans.is_of(RSSI.number), scans.value, -np.inf)[is_its]
+    return int(survey.floor[scans.owner[is_its][rssi_dbm.argmax()]]) if is_its.any() else ap.floor
 
 
 def _rounded(position: tuple[float, float, float]) -> tuple[float, float, float]:

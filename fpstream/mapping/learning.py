@@ -23,6 +23,7 @@ from fpstream.model.site import Site
 class Learned(NamedTuple):
     site: Site  # with the APs that RSSI alone shows to have moved
     survey: Survey  # what still holds of it, with the angles that the learned gains give
+    traffic: Traffic | None  # none if it could teach nothing
     taught: Taught
     changed: set[int]  # the APs whose survey was passed over or shifted
 
@@ -33,16 +34,19 @@ def learn(site: Site, survey: Survey, traffic: Traffic | None) -> Learned:
     survey, changed = without_earlier_mounts(site, survey, knowledge)
     if changed:
         knowledge = learn_angles(site, Placed.surveyed(survey))
-    if not traffic:
-        taught = Taught(learn_signals(site, Placed.surveyed(survey), knowledge))
-    else:
+    if traffic:
         surveyed, tunings = assemble(site, with_gains(site, survey, gains_of(knowledge)), None, knowledge)
-        changes = changes_since(site, surveyed, knowledge, traffic)
-        site, survey = _as_it_is_now(site, survey, changes)
-        changed |= {*changes.remounted, *changes.gains_db}
-        valid = {ap: known for ap, known in knowledge.items() if ap not in changes.remounted}
-        taught = Rounds(site, survey, traffic, tunings).learn(valid)
-    return Learned(site, with_gains(site, survey, gains_of(taught.knowledge)), taught, changed)
+        if Rounds(site, survey, knowledge, traffic, tunings).can_teach():
+            changes = changes_since(site, surveyed, knowledge, traffic)
+            site, survey = _as_it_is_now(site, survey, changes)
+            valid = {ap: known for ap, known in knowledge.items() if ap not in changes.remounted}
+            taught = Rounds(site, survey, valid, traffic, tunings).learn()
+            return _learned(site, survey, traffic, taught, {*changed, *changes.remounted, *changes.gains_db})
+    return _learned(site, survey, None, Taught(learn_signals(site, Placed.surveyed(survey), knowledge)), changed)
+
+
+def _learned(site: Site, survey: Survey, traffic: Traffic | None, taught: Taught, changed: set[int]) -> Learned:
+    return Learned(site, with_gains(site, survey, gains_of(taught.knowledge)), traffic, taught, changed)
 
 
 def _as_it_is_now(site: Site, survey: Survey, changes: Changes) -> tuple[Site, Survey]:

@@ -5,6 +5,7 @@ MAX_ANGLE_DEG = 360.0  # admits both the ±180 and the 0..360 convention
 MAX_COORDINATE_M = 1e8  # admits projected map coordinates
 MAX_FLOOR = 200
 MAX_ELEMENTS = 256  # a 16 x 16 panel
+MAX_ELEMENT_GAIN_DB = 60.0  # either way; a dead element is further off
 MAX_APERTURE_WAVELENGTHS = 128.0  # 256 elements at half a wavelength; far more means millimetres were typed
 MAX_SNAPSHOTS = 4096
 MAX_BATCH_DEVICES = 10_000

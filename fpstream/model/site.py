@@ -65,8 +65,11 @@ class AccessPoint(Strict, frozen=True):
     roll_deg: Degrees = 0.0
     floor: Floor = 0
     array: Array | None = None
+    position_sd_m: Annotated[float, Meta(ge=0, le=100)] | None = None  # along each axis
     element_phases_deg: tuple[Degrees, ...] | None = None  # how far each element leads, as measured beforehand
-    element_gains_db: tuple[Annotated[float, Meta(ge=-60, le=60)], ...] | None = None
+    element_gains_db: (
+        tuple[Annotated[float, Meta(ge=-limits.MAX_ELEMENT_GAIN_DB, le=limits.MAX_ELEMENT_GAIN_DB)], ...] | None
+    ) = None
 
     def __post_init__(self) -> None:
         for key in ("element_phases_deg", "element_gains_db"):

@@ -19,6 +19,7 @@ SURVEY_ADVICE = {
     "moved": "is {amount:.1f} m from its position",
     "swapped": "hangs where {other} should, and {other} where it should",
 } | {problem: advice for kind in KINDS for problem, advice in kind.survey_advice.items()}
+MISPLACED_BY_TRAFFIC_M = 2.5  # which also bends the site by the other APs' errors
 OF_THE_POSE = "turned", "moved", "swapped"
 CORRECT = "The map allows for that. To correct the config, take the pose that `fpstream doctor` prints"
 RETIRE = (
@@ -35,29 +36,36 @@ class Finding(Struct, frozen=True):
     other: str | None = None  # the AP that it is swapped with
 
     def __str__(self) -> str:
+        """For the operator of a daemon."""
+        if self.source == "live" or self.problem not in OF_THE_POSE:
+            return self.in_short
+        return f"{self.in_short} {RETIRE.format(ap=self.ap) if self.source == 'survey' else CORRECT}."
+
+    @property
+    def in_short(self) -> str:
         known = ADVICE if self.source == "live" else SURVEY_ADVICE
         advice = known.get(self.problem, "has the problem {problem!r}")  # as a newer daemon may report
-        if self.source != "live" and self.problem in OF_THE_POSE:
-            advice += ". " + (RETIRE if self.source == "survey" else CORRECT)
-        return (
-            f"{self.ap} {advice.format(ap=self.ap, amount=self.amount or 0.0, problem=self.problem, other=self.other)}."
-        )
+        return f"{self.ap} {advice.format(amount=self.amount or 0.0, problem=self.problem, other=self.other)}."
 
 
 def survey_findings(site: Site, fits: Sequence[ApFit]) -> list[Finding]:
     """Where what the map has learned contradicts the config."""
-    moved = [(ap, fit) for ap, fit in zip(site.aps, fits, strict=True) if (fit.off_m or 0) > MISPLACED_M]
-    findings = []
-    for ap, fit in zip(site.aps, fits, strict=True):
+    pairs = [(ap, fit.beside(ap)) for ap, fit in zip(site.aps, fits, strict=True)]
+    moved, findings = [(ap, fit) for ap, fit in pairs if _is_misplaced(fit)], []
+    for ap, fit in pairs:
         source: Literal["survey", "traffic"] = "survey" if fit.places else "traffic"
         verdicts = [verdict for kind in KINDS if (verdict := kind.judge_survey(fit))]
-        if (fit.off_m or 0) <= MISPLACED_M or fit.is_miswired:
+        if not _is_misplaced(fit) or fit.is_miswired:
             findings += [Finding(ap.id, verdict.problem, verdict.amount, source) for verdict in verdicts]
         elif others := [other.id for other, its in moved if _hangs_at(fit, other) and _hangs_at(its, ap)]:
             findings.append(Finding(ap.id, "swapped", None, source, others[0]))
         else:
             findings.append(Finding(ap.id, "moved", fit.off_m, source))
     return findings
+
+
+def _is_misplaced(fit: ApFit) -> bool:
+    return (fit.off_m or 0) > (MISPLACED_M if fit.places else MISPLACED_BY_TRAFFIC_M)
 
 
 def _hangs_at(fit: ApFit, ap: AccessPoint) -> bool:

@@ -5,6 +5,7 @@ full, those that hold the most make way. So neither a chatty device nor a still 
 """
 
 import random
+import zlib
 from collections import Counter, OrderedDict
 from collections.abc import Mapping, Sequence
 from math import dist, inf
@@ -26,6 +27,7 @@ STILL_SCANS = 2  # that it may add without moving: on some sites, nearly all dev
 MAX_FOLLOWED = 5000  # devices
 HUNGRY_HZ, FED_HZ = 1000.0, 40.0  # fixes looked at a second, until the sample has been filled anew, and after
 CHOICES = 4  # scans drawn, of which that with the greediest device makes way
+RENEWED = 0.4  # of the sample, that makes way after an AP has changed, however few the devices
 RESTORED_SHARE = 30  # how many scans the unknown device of a stored one is taken to hold
 MAX_ABSENT = 50  # APs that were not live, beyond which they are far away for the most part, and are not marked
 STRANGERS, RESTORED = "/new", "/stored"  # stand for devices on their first fix, and for unknown ones
@@ -44,6 +46,7 @@ class Progress(Struct):
     seen: int = 0
     taught: int = 0  # when a map was last built
     changes: int = 0  # in a row; each doubles the wait, since learning may be unable to mend it
+    retired_revision: int = 0  # of the survey, when it was last retired
 
 
 class _Trail(Struct, gc=False):
@@ -71,7 +74,7 @@ class TrafficSample:
         self._held = Counter[str]()
         self._trails: OrderedDict[str, _Trail] = OrderedDict()
         self._valid_from: dict[int, int] = {}  # by AP: the number of the first scan since it changed
-        self._added = self._bytes = 0
+        self._added = self._bytes = self._last_change = 0
         self._hungry_until = self._size
         self._next_look_s = -inf
         self._rng = random.Random(0)
@@ -109,8 +112,9 @@ class TrafficSample:
         """The AP has changed, so what it measured until now is of no use."""
         before = self.progress[ap]
         in_a_row = before.changes + (before.taught > 0) if before.seen < self._size else 0
-        self.progress[ap] = Progress(changes=max(in_a_row, 1))
-        self._valid_from[ap], self._hungry_until = self._added, self._added + self._size
+        self.progress[ap] = Progress(changes=max(in_a_row, 1), retired_revision=before.retired_revision)
+        self._valid_from[ap] = self._last_change = self._added
+        self._hungry_until = self._added + self._size
 
     def has_news(self, fits: Sequence[ApFit], *, urgent: bool = False) -> bool:
         """For the map that has these fits."""
@@ -131,7 +135,7 @@ class TrafficSample:
         """Quick. From now on, only further scans are news."""
         for progress in self.progress:
             progress.taught = progress.seen
-        return Lesson(self._rng.sample(self._kept, len(self._kept)), dict(self._valid_from))
+        return Lesson(self._kept.copy(), dict(self._valid_from))
 
     def restore(self, traffic: Traffic, progress: list[Progress]) -> None:
         self.progress = progress
@@ -164,8 +168,11 @@ class TrafficSample:
             self._drop(max(reversed(drawn), key=self._greed))
 
     def _greed(self, index: int) -> int:
-        device = self._kept[index].device
-        return RESTORED_SHARE if device == RESTORED else self._held[device]
+        kept = self._kept[index]
+        is_renewing = self._added - self._last_change < RENEWED * self._size
+        if is_renewing and kept.number < self._last_change:
+            return self._size
+        return RESTORED_SHARE if kept.device == RESTORED else self._held[kept.device]
 
     def _drop(self, index: int) -> None:
         gone, self._kept[index] = self._kept[index], self._kept[-1]
@@ -177,15 +184,16 @@ class TrafficSample:
 
 
 class Lesson(Struct):
-    """The sample at one moment, in random order."""
+    """The sample at one moment."""
 
     kept: list[_Kept]
     valid_from: dict[int, int]
 
     def traffic(self) -> Traffic:
         """Slow, and safe on another thread. The signals are as the arrays gave them, with no gains."""
+        shuffled = sorted(self.kept, key=lambda kept: zlib.crc32(kept.observations))  # a seeded shuffle could be undone
         scans, signals = [], list[Complex]([np.empty(0, np.complex64)])
-        for kept in self.kept:
+        for kept in shuffled:
             stale = {ap for ap, first in self.valid_from.items() if kept.number < first}
             rest, scan = np.frombuffer(kept.signals, np.complex64), []
             for observation in Observation.rows(np.frombuffer(kept.observations, dtype_of(Observation))):
@@ -196,7 +204,7 @@ class Lesson(Struct):
                     signals.append(signal if gains is None else (signal.reshape(-1, len(gains)) / gains).ravel())
             absent = set(members(kept.absent)) if kept.absent.bit_count() <= MAX_ABSENT else set()
             scans.append(scan + [Observation.unknown(ap) for ap in (stale | absent) - {one.ap for one in scan}])
-        velocity = np.reshape([kept.velocity for kept in self.kept], (-1, 2))
+        velocity = np.reshape([kept.velocity for kept in shuffled], (-1, 2))
         return Traffic(Scans.of(scans, np.concatenate(signals).astype(np.complex64)), velocity)
 
 

@@ -1,11 +1,14 @@
 """The map's echoes: each array's mirror images, and the share of the power that each has in each cell."""
 
+from collections.abc import Sequence
 from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 
+from fpstream.model.antenna import element_positions
 from fpstream.model.errors import MapError
 from fpstream.model.numeric import Real, Record, Records
+from fpstream.model.site import Array
 
 MAX_IMAGES = 13  # of one array, the direct path's included
 
@@ -37,6 +40,15 @@ class Echoes(NamedTuple):
     @classmethod
     def none(cls, aps: int) -> Self:
         return cls(Antenna.zeros(aps), np.empty((0, 3), np.float32), Image.zeros(0), np.empty(0, np.float32))
+
+    def for_arrays(self, arrays: Sequence[Array | None]) -> "Echoes":
+        """Without those of the APs whose array is now another."""
+        antennas = self.antennas.copy()
+        for ap in np.flatnonzero(antennas["images"]).tolist():
+            learned = self.elements[antennas["first_element"][ap] :][: antennas["elements"][ap]]
+            if not (array := arrays[ap]) or not np.array_equal(learned, element_positions(array).astype(np.float32)):
+                antennas["images"][ap] = 0
+        return self._replace(antennas=antennas)
 
     def validate(self, reaches: Records) -> None:
         """Compiled code trusts these indices."""

@@ -42,6 +42,9 @@ class RadioMap:
     def for_site(self, site: Site) -> "RadioMap":
         """For its APs, and within its bounds: either may have changed since the map was built."""
         radio_map, grid = self.for_aps(site.ap_ids), self.header.grid
+        radio_map = RadioMap(
+            radio_map.header, radio_map.cells, radio_map.echoes.for_arrays([ap.array for ap in site.aps])
+        )
         if not radio_map.knows.any():
             raise MapError("none of the map's APs is in the config")
         x_min, y_min, x_max, y_max = site.bounds or EVERYWHERE

@@ -30,7 +30,7 @@ MIGRATIONS = (
         "INSERT INTO survey VALUES (0, 0, 0)",
         f"PRAGMA application_id = {APPLICATION_ID}",
     ),
-    ("CREATE TABLE retired (ap TEXT PRIMARY KEY, last_sample INTEGER NOT NULL)",),
+    ("CREATE TABLE retired (ap TEXT PRIMARY KEY, last_sample INTEGER NOT NULL, revision INTEGER NOT NULL)",),
 )
 
 

@@ -17,6 +17,10 @@ from fpstream.storage.private import write_durably
 ROLLBACK = "rollback to"
 
 
+class OvertakenError(Exception):
+    """A rollback came while the map was being built."""
+
+
 class Version(NamedTuple):
     version: int
     made: float
@@ -50,9 +54,11 @@ def read(folder: Path, version: int) -> bytes:
         raise MapError(f"the stored map cannot be read: {error.strerror}") from None
 
 
-def add(database: Database, entry: Version, data: bytes, keep: int) -> int:
-    """Store a map as the newest version. Its file is on disk before its row is."""
+def add(database: Database, entry: Version, data: bytes, keep: int, after: int | None = None) -> int:
+    """Store a map as the newest version, unless one has come since `after`. Its file is on disk before its row is."""
     with database.transaction() as sql:
+        if after is not None and sql.execute("SELECT 1 FROM maps WHERE version > ?", (after,)).fetchone():
+            raise OvertakenError
         (database.folder / "maps").mkdir(0o700, exist_ok=True)
         version = sql.execute("INSERT INTO maps VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", entry[1:]).lastrowid or 0
         write_durably(_path(database.folder, version), data)

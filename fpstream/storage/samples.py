@@ -28,6 +28,12 @@ class Counts(NamedTuple):
     removals: int
 
 
+class Retired(NamedTuple):
+    ap: str
+    last_sample: int
+    revision: int  # of the survey, when that was said
+
+
 class SessionSummary(NamedTuple):
     session: str
     samples: int
@@ -119,7 +125,10 @@ def rename_ap(database: Database, old: str, new: str) -> int:
 
 
 def retire_ap(database: Database, ap: str, before: str | None = None) -> int:
-    """Have maps pass over its readings so far, or those stored before a session. Returns how many. None is deleted."""
+    """Have maps pass over its readings so far, or those stored before a session. None is deleted.
+
+    Returns how many are retired now, which includes any that were before.
+    """
     with database.transaction() as sql:
         if before is None:
             (last,) = sql.execute("SELECT ifnull(max(number), 0) FROM samples").fetchone()
@@ -127,13 +136,21 @@ def retire_ap(database: Database, ap: str, before: str | None = None) -> int:
             last := sql.execute("SELECT min(number) - 1 FROM samples WHERE session = ?", (before,)).fetchone()[0]
         ) is None:
             raise StoreError(f"there is no session {before!r}. See `fpstream survey list`.")
-        blobs = sql.execute(
-            "SELECT readings FROM samples WHERE number <= ? AND instr(readings, ?)", (last, ap.encode())
-        )
-        if retired := sum(ap in _decode(blob) for (blob,) in blobs):
-            sql.execute("INSERT OR REPLACE INTO retired VALUES (?, ?)", (ap, last))
-            sql.execute(_AS_A_REMOVAL)
-    return retired
+        last = max([last, *(one.last_sample for one in retired(sql) if one.ap == ap)])
+        sql.execute(_AS_A_REMOVAL)
+        sql.execute("INSERT OR REPLACE INTO retired VALUES (?, ?, ?)", (ap, last, counts(sql).revision))
+        return readings_up_to(sql, ap, last)
+
+
+def retired(sql: sqlite3.Connection) -> list[Retired]:
+    return [Retired(*row) for row in sql.execute("SELECT * FROM retired ORDER BY ap")]
+
+
+def readings_up_to(sql: sqlite3.Connection, ap: str, last_sample: int) -> int:
+    blobs = sql.execute(
+        "SELECT readings FROM samples WHERE number <= ? AND instr(readings, ?)", (last_sample, ap.encode())
+    )
+    return sum(ap in _decode(blob) for (blob,) in blobs)
 
 
 def restore_ap(database: Database, ap: str) -> bool:
@@ -170,7 +187,7 @@ def load(database: Database, ap_ids: list[str], session: str | None = None) -> L
     def read(sql: sqlite3.Connection) -> Iterator[list[Observation]]:
         for number, sample_id, name, x, y, floor, blob in sql.execute(query, {"only": session}):
             try:
-                scan, its_snapshots = _unpack(blob, index, {ap for ap, last in retired.items() if number <= last})
+                scan, its_snapshots = _unpack(blob, index, {ap for ap, last in last_retired.items() if number <= last})
             except (msgspec.DecodeError, BadMessageError) as error:
                 raise StoreError(f"sample {sample_id!r} is damaged ({error}). Remove session {name!r}.") from None
             ids.append(sample_id)
@@ -181,14 +198,14 @@ def load(database: Database, ap_ids: list[str], session: str | None = None) -> L
             yield scan
 
     with database.transaction(write=False) as sql:
-        retired = dict(sql.execute("SELECT ap, last_sample FROM retired"))
+        last_retired = {one.ap: one.last_sample for one in retired(sql)}
         state, scans = counts(sql), Scans.of(read(sql))
     survey = Survey(
         ids=ids,
         sessions=names,
         xy=np.array(xy, float).reshape(-1, 2),
         floor=np.array(floors, np.int64),
-        scans=_without_wholly_retired(scans, snapshots, [index[ap] for ap in retired if ap in index]),
+        scans=_without_wholly_retired(scans, snapshots, [index[ap] for ap in last_retired if ap in index]),
         snapshots=snapshots if any(snapshots) else (),
     )
     return Loaded(survey, list(index), state)

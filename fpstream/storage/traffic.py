@@ -11,7 +11,7 @@ import numpy as np
 from fpstream.kinds import KINDS
 from fpstream.model.errors import StoreError
 from fpstream.model.observations import Observation, Scans, Traffic
-from fpstream.model.site import Array, Site
+from fpstream.model.site import AccessPoint, Site
 from fpstream.pipeline.traffic import Progress
 from fpstream.storage.private import write_durably
 
@@ -22,8 +22,7 @@ _DAMAGE = (OSError, ValueError, TypeError, LookupError, EOFError, zipfile.BadZip
 
 
 class _Ap(msgspec.Struct):
-    id: str
-    array: Array | None
+    configured: AccessPoint
     progress: Progress
 
 
@@ -35,10 +34,11 @@ class _Header(msgspec.Struct):
 class Stored(NamedTuple):
     traffic: Traffic
     progress: list[Progress]
+    reposed: tuple[int, ...] = ()  # the APs whose pose in the config has changed since
 
 
 def save(folder: Path, site: Site, stored: Stored) -> None:
-    aps = [_Ap(ap.id, ap.array, progress) for ap, progress in zip(site.aps, stored.progress, strict=True)]
+    aps = [_Ap(ap, progress) for ap, progress in zip(site.aps, stored.progress, strict=True)]
     scans, buffer = stored.traffic.scans, io.BytesIO()
     columns: dict[str, Any] = {name: scans.observations[name] for name in _COLUMNS}
     np.savez(
@@ -80,7 +80,7 @@ def remove(folder: Path) -> None:
 def _checked(traffic: Traffic, aps: list[_Ap]) -> Traffic:
     """Compiled code trusts these indices."""
     scans, sizes = traffic.scans, traffic.scans.observations["signal_size"]
-    elements = np.array([ap.array.size if ap.array else 1 for ap in aps])
+    elements = np.array([array.size if (array := ap.configured.array) else 1 for ap in aps])
     if not (
         traffic.velocity.shape == (len(scans), 2)
         and (len(scans.owner), scans.start[0]) == (len(sizes), 0)
@@ -94,10 +94,18 @@ def _checked(traffic: Traffic, aps: list[_Ap]) -> Traffic:
 
 def _for_site(site: Site, aps: list[_Ap], traffic: Traffic) -> Stored:
     index = {(ap.id, ap.array): n for n, ap in enumerate(site.aps)}
-    numbers = np.array([index.get((ap.id, ap.array), -1) for ap in aps])
+    numbers = np.array([index.get((ap.configured.id, ap.configured.array), -1) for ap in aps])
     scans = traffic.scans.keep(numbers[traffic.scans.ap] >= 0)
     scans.ap[:] = numbers[scans.ap]
-    progress = {number: ap.progress for number, ap in zip(numbers.tolist(), aps, strict=True)}
-    new = [n for n in range(len(site.aps)) if n not in progress]
+    stored = {number: ap for number, ap in zip(numbers.tolist(), aps, strict=True) if number >= 0}
+    new = [n for n in range(len(site.aps)) if n not in stored]
     scans = scans.with_unknown(np.repeat(np.arange(len(scans)), len(new)), np.tile(new, len(scans)))
-    return Stored(traffic._replace(scans=scans), [progress.get(n, Progress()) for n in range(len(site.aps))])
+    return Stored(
+        traffic=traffic._replace(scans=scans),
+        progress=[stored[n].progress if n in stored else Progress() for n in range(len(site.aps))],
+        reposed=tuple(n for n, ap in stored.items() if _pose(ap.configured) != _pose(site.aps[n])),
+    )
+
+
+def _pose(ap: AccessPoint) -> tuple[object, ...]:
+    return ap.position, ap.heading_deg, ap.floor

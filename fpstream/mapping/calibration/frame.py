@@ -1,5 +1,6 @@
 """Traffic cannot show a shift, a turn or a scale of the whole site, so the least bias would lead a fit off by those."""
 
+from collections import defaultdict
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from fpstream.mapping.echoes.optics import EchoFit, Mirrors
 from fpstream.mapping.knowledge import Knowledge, Known
 from fpstream.model.geometry import Pose
 from fpstream.model.numeric import Real
+from fpstream.model.site import Site
 
 LEAST_SIZE_M2 = 1.0  # APs nearer together than this fix no turn and no scale
 
@@ -57,7 +59,15 @@ class Similarity(NamedTuple):
         return replace(known, by_kind=known.by_kind | angles, echoes=known.echoes and self.of_echoes(known.echoes))
 
 
-def in_the_taped_frame(knowledge: Knowledge) -> dict[int, Known]:
+def in_the_taped_frame(site: Site, knowledge: Knowledge) -> dict[int, Known]:
+    """No direct path ties one floor to another, so each has its own."""
+    by_floor: dict[int, dict[int, Known]] = defaultdict(dict)
+    for ap, known in knowledge.items():
+        by_floor[known.echoes.floor if known.echoes else site.aps[ap].floor][ap] = known
+    return {ap: known for its in by_floor.values() for ap, known in _on_one_floor(its).items()}
+
+
+def _on_one_floor(knowledge: Knowledge) -> dict[int, Known]:
     """Each AP counts by how firm its prior is."""
     priors = [(known.bearing.pose, known.prior) for known in knowledge.values() if known.bearing and known.prior]
     if not priors:

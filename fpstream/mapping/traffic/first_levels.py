@@ -1,11 +1,11 @@
 """Levels to start from, before any scan has a position. From wrong ones, the rounds may settle on a flat path loss."""
 
 import numpy as np
-import scipy
 
 from fpstream.kinds import RSSI
 from fpstream.kinds.rssi.path_loss import LearnedLevel, PathLoss
 from fpstream.kinds.rssi.trend import UNSURVEYED_DB
+from fpstream.mapping.traffic.huddle import ap_spacing_m
 from fpstream.model.geometry import Pose
 from fpstream.model.numeric import Real
 from fpstream.model.observations import Scans
@@ -23,9 +23,9 @@ def first_levels(site: Site, scans: Scans) -> dict[int, LearnedLevel]:
     is_rssi = scans.is_of(RSSI.number)
     counts = np.bincount(scans.ap[is_rssi], minlength=len(site.aps))
     sources = {n: source_of(site, n) for n, ap in enumerate(site.aps) if ap.position and counts[n] >= MIN_READINGS}
-    if len(mounts := np.unique([(one.x, one.y) for one in sources.values()], axis=0)) < 2:
+    if not sources or not (spacing_m := ap_spacing_m(site)):
         return {}
-    usual_m = NEAREST_SPACINGS * np.median(scipy.spatial.KDTree(mounts).query(mounts, [2])[0])
+    usual_m = NEAREST_SPACINGS * spacing_m
     expected_dbm = [one.rssi_dbm(np.array([one.x + usual_m, one.y]), one.floor) for one in sources.values()]
     loudest_dbm = np.full(len(scans), -np.inf)
     np.maximum.at(loudest_dbm, scans.owner[is_rssi], scans.value[is_rssi])

@@ -24,6 +24,7 @@ from fpstream.mapping.directions import corrected, with_gains
 from fpstream.mapping.knowledge import Knowledge, Known, as_mounted, gains_of
 from fpstream.mapping.traffic.extent import Extent
 from fpstream.mapping.traffic.first_levels import first_levels
+from fpstream.mapping.traffic.huddle import is_huddled
 from fpstream.mapping.traffic.levels import learn_levels
 from fpstream.mapping.traffic.selection import overdetermined, thinned
 from fpstream.model.geometry import Pose
@@ -58,21 +59,25 @@ class Taught(NamedTuple):
 class Rounds:
     """Some scans, to be located again and again."""
 
-    def __init__(self, site: Site, survey: Survey, traffic: Traffic, tunings: Tunings) -> None:
-        self._site, self._survey, self._traffic, self._tunings = site, survey, traffic, tunings
-        self._rng = np.random.default_rng(0)
-
-    def learn(self, surveyed: Knowledge) -> Taught:
+    def __init__(self, site: Site, survey: Survey, surveyed: Knowledge, traffic: Traffic, tunings: Tunings) -> None:
         """`surveyed` is what the survey alone shows."""
-        site, scans, placed = self._site, self._traffic.scans, Placed.surveyed(self._survey)
-        scrambled = {ap for ap in range(len(site.aps)) if ap not in surveyed and is_scrambled(site, ap, scans)}
-        levels = {} if len(self._survey) else first_levels(site, scans)
-        is_open = not site.bounds and placed.places < FOLDS and any(ap.position for ap in site.aps)
-        extent = Extent.around(site) if is_open else None
-        taught = Taught(_with_levels(_doubtful(site, scrambled) | dict(surveyed), levels), extent)
-        for fits_angles in self._schedule(has_scrambled=bool(scrambled)):
+        self._site, self._survey, self._traffic, self._tunings = site, survey, traffic, tunings
+        self._rng, self._placed, scans = np.random.default_rng(0), Placed.surveyed(survey), traffic.scans
+        self._scrambled = {ap for ap in range(len(site.aps)) if ap not in surveyed and is_scrambled(site, ap, scans)}
+        self._first_levels = {} if len(survey) else first_levels(site, scans)
+        is_open = not site.bounds and self._placed.places < FOLDS and any(ap.position for ap in site.aps)
+        knowledge = _with_levels(_doubtful(site, self._scrambled) | dict(surveyed), self._first_levels)
+        self._first = Taught(knowledge, Extent.around(site) if is_open else None)
+
+    def can_teach(self) -> bool:
+        return not is_huddled(self._site, self._located(self._first, is_drawn=False))
+
+    def learn(self) -> Taught:
+        site, scans, placed = self._site, self._traffic.scans, self._placed
+        taught, levels, extent = self._first, self._first_levels, self._first.extent
+        for fits_angles in self._schedule():
             if not len((located := self._located(taught)).xy):
-                return Taught(surveyed)
+                return taught
             knowledge = taught.knowledge
             if fits_angles:
                 knowledge = learn_angles(site, placed.joined(thinned(overdetermined(located))))
@@ -82,22 +87,23 @@ class Rounds:
         for _ in range(SIGNAL_ROUNDS if len(scans.signals) else 0):
             everything = placed.joined(overdetermined(self._located(taught, only_sure=True)))
             knowledge = learn_signals(site, everything, taught.knowledge)
-            taught = taught._replace(knowledge=knowledge if len(self._survey) else in_the_taped_frame(knowledge))
+            taught = taught._replace(knowledge=knowledge if len(self._survey) else in_the_taped_frame(site, knowledge))
         return taught
 
-    def _schedule(self, *, has_scrambled: bool) -> list[bool]:
+    def _schedule(self) -> list[bool]:
         """For each round, whether it fits the angles as well as the levels."""
         scans = self._traffic.scans
         if len(self._survey) or scans.is_of(AOA.number).sum() >= 2 * len(scans):
-            return [True] * (SCRAMBLED_ROUNDS if has_scrambled else ANGLE_ROUNDS)
+            return [True] * (SCRAMBLED_ROUNDS if self._scrambled else ANGLE_ROUNDS)
         return [True, *[False] * BLUNT_ROUNDS] * ANGLE_ROUNDS
 
-    def _located(self, taught: Taught, *, only_sure: bool = False) -> Placed:
-        """Each scan is drawn from its posterior. Its likeliest place would make the map seem surer than it is."""
+    def _located(self, taught: Taught, *, is_drawn: bool = True, only_sure: bool = False) -> Placed:
+        """To teach, each scan is drawn from its posterior. Its likeliest place would make the map seem too sure."""
         site, gains = self._site, gains_of(taught.knowledge)
         radio_map, _ = taught.map_of(site, with_gains(site, self._survey, gains), self._tunings)
         hints = hints_for(self._traffic)
-        hints["luck"] = self._rng.random(len(hints))
+        if is_drawn:
+            hints["luck"] = self._rng.random(len(hints))
         posterior = Posterior(radio_map.with_header(trust=Trust() if len(self._survey) else AS_MODELLED))
         estimates = posterior.estimate(corrected(site, self._traffic.scans, gains), hints)
         rows = estimates.rows

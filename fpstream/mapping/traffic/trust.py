@@ -5,6 +5,7 @@ all the APs agree on, traffic cannot show to be wrong.
 """
 
 import math
+from collections import defaultdict
 
 import numpy as np
 import scipy
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 from fpstream.estimators.ellipse import ODD_MISFITS
 from fpstream.estimators.posterior import Posterior
 from fpstream.kinds import AOA
-from fpstream.kinds.kind import MISPLACED_M
+from fpstream.mapping.calibration.mounting import FAR_M
 from fpstream.mapping.calibration.placed import SURVEYED_M
 from fpstream.mapping.directions import corrected
 from fpstream.mapping.knowledge import Knowledge, gains_of
@@ -33,6 +34,7 @@ LOST_QUANTILE, MOST_LOST_MISFIT = 0.99, 5.0  # nearly all traffic is on the map,
 HALVES_SCALE = 1.3  # what two halves need where the whole needs no scale, since each has more look-alike places
 ECHO_SCALES = 1.0, 8.0
 SHRUNK = 0.6  # of an AP's true error, that the fit shows under its prior
+FEW_FREEDOMS = 3.0  # a variance from so few may by chance be half the true one
 FRAME_TERMS = 4  # a shift, a turn and a scale
 
 
@@ -61,7 +63,7 @@ def trust_of(
         echo_scale=_echo_scale(radio_map, scans, hints_for(some)),
         typical_misfit=typical_misfit,
         lost_misfit=float(np.clip(np.quantile(misfits, LOST_QUANTILE), Trust().lost_misfit, MOST_LOST_MISFIT)),
-        frame_m=math.hypot(max([_taping_m(site, knowledge), *(known.bend_m for known in knowledge.values())]), bend_m),
+        frame_m=math.hypot(_frame_m(site, knowledge), bend_m),
     )
 
 
@@ -92,15 +94,24 @@ def _echo_scale(radio_map: RadioMap, scans: Scans, hints: Records) -> float:
     return float(np.clip(needed / HALVES_SCALE, *ECHO_SCALES))
 
 
+def _frame_m(site: Site, knowledge: Knowledge) -> float:
+    """How far the whole site may be off, along each axis."""
+    told_m = [ap.position_sd_m or 0.0 for ap in site.aps if ap.position]
+    bends_m = [known.bend_m for known in knowledge.values()]
+    return max([_taping_m(site, knowledge), float(np.median(told_m or [0.0])), *bends_m])
+
+
 def _taping_m(site: Site, knowledge: Knowledge) -> float:
-    """How far the fit moved the APs shows how well they were taped. The frame has the mean of those errors."""
-    every_m = [
-        math.dist((known.bearing.pose.x, known.bearing.pose.y), position[:2])
-        for ap, known in knowledge.items()
-        if known.bearing and (position := site.aps[ap].position)
-    ]
-    squares_m2 = [move_m**2 for move_m in every_m if move_m < MISPLACED_M]
-    coordinates = 2 * len(squares_m2)
-    if coordinates <= FRAME_TERMS:
+    """How far the fit moved the APs shows how well they were taped. Each floor's frame has the mean of those errors."""
+    moves_m: dict[int, list[float]] = defaultdict(list)
+    for number, known in knowledge.items():
+        ap = site.aps[number]
+        if known.bearing and ap.position and (move_m := math.dist(known.bearing.pose[:2], ap.position[:2])) < FAR_M:
+            moves_m[ap.floor].append(move_m)
+    coordinates = 2 * sum(map(len, moves_m.values()))
+    in_frames = sum(min(FRAME_TERMS, 2 * len(its)) for its in moves_m.values())
+    if not (freedom := coordinates - in_frames):
         return 0.0
-    return math.sqrt(sum(squares_m2) / (coordinates - FRAME_TERMS) * FRAME_TERMS / coordinates) / SHRUNK
+    variance_m2 = sum(move_m**2 for its in moves_m.values() for move_m in its) / freedom
+    variance_m2 *= 1 + FEW_FREEDOMS / freedom
+    return math.sqrt(variance_m2 * in_frames / coordinates) / SHRUNK

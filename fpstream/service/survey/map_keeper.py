@@ -74,11 +74,10 @@ class MapKeeper:
                 self._wake.clear()
 
     async def _look(self) -> None:
-        def state(sql: sqlite3.Connection) -> tuple[samples.Counts, list[maps.Version]]:
-            return samples.counts(sql), maps.versions(sql)
+        def state(sql: sqlite3.Connection) -> tuple[samples.Counts, list[maps.Version], list[samples.Retired]]:
+            return samples.counts(sql), maps.versions(sql), samples.retired(sql)
 
-        await self._traffic.switch(on=self.config.map.learn_from_traffic)
-        counts, kept = await self._store.run(state)
+        counts, kept, retired = await self._store.run(state)
         if counts != self.counts:
             self.counts, self._changed_s = counts, time.monotonic()
             self.on_change()
@@ -96,10 +95,14 @@ class MapKeeper:
                 self._pipeline.version = self._pipeline.version or newest.version
                 log.warning("map unusable", cause=self.error)
             self.on_change()
+        await self._traffic.switch(on=self.config.map.learn_from_traffic)
+        self._traffic.retire(retired)
 
     def _is_stale(self) -> bool:
-        if self._is_learning and self._traffic.has_news():
-            return True
+        return self._is_outdated() or (self._is_learning and self._traffic.has_news())
+
+    def _is_outdated(self) -> bool:
+        """For any reason but the traffic."""
         if self.counts.revision == self._rejected_revision:
             return False
         if not (newest := self._newest):
@@ -134,8 +137,10 @@ class MapKeeper:
     async def _rebuild(self) -> None:
         started_s, revision, storage = time.monotonic(), self.counts.revision, self.config.storage
         self._built_s = started_s
+        learns, is_for_traffic = self.config.map.learn_from_traffic, not self._is_outdated()
         await self._traffic.save()
-        code, cause = await run_rebuild(rebuild.Job(self._pipeline.site, storage.dir, storage.keep_maps))
+        job = rebuild.Job(self._pipeline.site, storage.dir, storage.keep_maps, learns, is_for_traffic)
+        code, cause = await run_rebuild(job)
         self.rebuild_s = time.monotonic() - started_s
         outcome = {0: "ok", rebuild.REJECTED: "rejected"}.get(code, "failed")
         self.rebuilds[outcome] += 1

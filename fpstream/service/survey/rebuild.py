@@ -31,10 +31,12 @@ class Job(msgspec.Struct):
     site: Site
     folder: str
     keep: int
+    learns: bool = True  # from the stored traffic
+    is_for_traffic: bool = False  # nothing else has changed
 
 
-def rebuild(job: Job) -> int:
-    """Returns the new version."""
+def rebuild(job: Job) -> int | None:
+    """Returns the new version. There is none if the traffic taught nothing, or a map was rolled back meanwhile."""
     site, key, previous = job.site, maps.site_key(job.site), None
     with Database(Path(job.folder), create=False, verify=False) as database:
         survey, ap_ids, counts = samples.load(database, site.ap_ids)
@@ -49,7 +51,9 @@ def rebuild(job: Job) -> int:
                 previous = decode_map(maps.read(database.folder, kept[0].version))
         entry, data = maps.Version(0, time.time(), 0, counts.revision, counts.removals, key), b""
         if can_map(site, survey):
-            radio_map = build_map(site, survey, previous, _traffic(database.folder, site))
+            radio_map = build_map(site, survey, previous, _traffic(database.folder, site) if job.learns else None)
+            if job.is_for_traffic and not radio_map.header.traffic:
+                return None
             radio_map = radio_map.with_header(
                 quality=msgspec.structs.replace(radio_map.header.quality, orphaned_aps=orphaned)
             )
@@ -59,7 +63,9 @@ def rebuild(job: Job) -> int:
             data = encode_map(radio_map)
         elif orphaned:
             raise MapError(f"the survey is of {some(orphaned)}, which the config lacks. {samples.RENAME}")
-        return maps.add(database, entry, data, job.keep)
+        with contextlib.suppress(maps.OvertakenError):
+            return maps.add(database, entry, data, job.keep, after=kept[0].version if kept else 0)
+    return None
 
 
 def _traffic(folder: Path, site: Site) -> Traffic | None:

@@ -1,0 +1,36 @@
+"""Traffic from one desk or one corner fits any calibration, and would teach a wrong one for the rest of the site."""
+
+import numpy as np
+import scipy
+
+from fpstream.kinds import AOA
+from fpstream.mapping.calibration.placed import Placed
+from fpstream.model.site import Site
+
+LONE_SPACING_M = 4.0  # in place of the distance between neighbouring APs, where there are none
+LEAST_SPREAD = 0.25  # of that distance, along the traffic's longest axis
+SPOT, LEAST_SPOTS, MOST = 0.1, 12, 0.8  # angles need that many spots of that size to hold that share of the scans
+QUARTILES_APART = 1.35  # standard deviations
+
+
+def is_huddled(site: Site, located: Placed) -> bool:
+    """The scans are at their likeliest places."""
+    if len(xy := located.xy) < LEAST_SPOTS:
+        return True
+    spacing_m = ap_spacing_m(site) or LONE_SPACING_M
+    longest = np.linalg.eigh(np.cov(xy.T))[1][:, -1]
+    if np.ptp(np.quantile(xy @ longest, (0.25, 0.75))) / QUARTILES_APART < LEAST_SPREAD * spacing_m:
+        return True
+    _, counts = np.unique(np.floor(xy / (SPOT * spacing_m)), axis=0, return_counts=True)
+    spots = 1 + np.searchsorted(np.sort(counts)[::-1].cumsum(), MOST * len(xy))
+    return bool(located.scans.is_of(AOA.number).any() and spots < LEAST_SPOTS)
+
+
+def ap_spacing_m(site: Site) -> float | None:
+    """The usual distance from an AP to its nearest neighbour on the same floor."""
+    gaps_m = []
+    for floor in {ap.floor for ap in site.aps}:
+        mounts = list({ap.position[:2] for ap in site.aps if ap.position and ap.floor == floor})
+        if len(mounts) > 1:
+            gaps_m += scipy.spatial.KDTree(mounts).query(mounts, [2])[0].ravel().tolist()
+    return float(np.median(gaps_m)) if gaps_m else None
