@@ -20,8 +20,9 @@ from fpstream.estimators.posterior import Posterior
 from fpstream.estimators.protocol import no_hints
 from fpstream.kinds import KINDS
 from fpstream.mapping.build import build_map
+from fpstream.mapping.directions import with_angles
 from fpstream.model.fixes import Event
-from fpstream.model.observations import Observation, Scans, Survey
+from fpstream.model.observations import Observation, Scans, Survey, Traffic
 from fpstream.offline.replay import Replayer
 from fpstream.storage import samples
 from fpstream.storage.database import Database
@@ -88,6 +89,10 @@ def stored(site, messages):
         with database.transaction() as sql:
             samples.add(sql, [msgspec.convert(message, Sample) for message in messages])
         return samples.load(database, site.ap_ids).survey
+
+
+def scans_at(world, site, xy):
+    return Traffic.of(with_angles(site, stored(site, world.survey(xy, 1))).scans)
 
 
 def scans_of(**values):
@@ -174,6 +179,13 @@ class Rig:
         )
         survey = stored(config.site, messages)
         return cls(scene, config, build_map(config.site, survey), survey=survey)
+
+    @classmethod
+    def taught(cls, scene, scans=300, config=None, xy=None):
+        """By traffic alone, from random places or from those given."""
+        config, world = config or config_of(scene), World(scene)
+        traffic = scans_at(world, config.site, world.random_points(scans) if xy is None else xy)
+        return cls(scene, config, build_map(config.site, Survey.empty(), traffic=traffic))
 
     def learning(self, devices=20):
         """Like `fresh`, but it builds further maps from the survey and the traffic."""

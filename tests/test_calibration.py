@@ -114,3 +114,13 @@ def test_an_ap_that_was_mounted_anew_during_the_survey_goes_by_its_new_heading_i
     assert problems(rig) == set()
     assert [fit.has_changed for fit in rig.map.header.fits] == [ap.id == "ap5" for ap in after.aps]
     assert rig.single_fixes().errors.mean() < 0.2
+
+
+def test_poses_that_were_fitted_to_traffic_keep_their_doubt_in_the_config(capsys):
+    scene = hall(4, blockers=4, taped_m=0.7, taped_deg=10.0)
+    first = Rig.taught(scene)
+    show_fits(first.config.site, first.map.header)
+    printed = tomllib.loads("#" + capsys.readouterr().out.partition("\n#")[2])
+    config = parse_config(tomli_w.dumps(scene.site_tables() | printed))
+    assert survey_findings(config.site, first.map.header.fits) == []
+    assert Rig.taught(scene, config=config).single_fixes().coverage > 0.8

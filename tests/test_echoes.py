@@ -12,13 +12,13 @@ from fpstream.estimators.echoes import score as scoring
 from fpstream.mapping.echoes.explanation import Explanation, Heard, Powers
 from fpstream.mapping.echoes.optics import Mirrors, Optics
 from fpstream.mapping.echoes.shares import images_of
-from fpstream.model import site
+from fpstream.model import site as model
 from fpstream.model.antenna import element_positions
 from fpstream.model.geometry import Pose
 from fpstream.model.matrix import Vector
 from rig import Rig
 
-ARRAYS = site.Array("ula", 8), site.Array("ura", rows=3, columns=4), site.Array("uca", 6)
+ARRAYS = model.Array("ula", 8), model.Array("ura", rows=3, columns=4), model.Array("uca", 6)
 SEEDS = st.integers(0, 2**31)
 
 
@@ -129,3 +129,10 @@ def test_a_simulated_partition_reflects_and_nobody_leaves_a_simulated_outline():
     for _ in range(100):
         world.step(1)
         assert not (world.xy > 10).all(axis=1).any()
+
+
+def test_an_old_maps_echoes_are_not_applied_to_another_array(surveyed_hall):
+    site = surveyed_hall.config.site
+    first = replace(site.aps[0], array=replace(site.aps[0].array, elements=16))
+    images = surveyed_hall.map.for_site(replace(site, aps=(first, *site.aps[1:]))).echoes.antennas["images"]
+    assert (images > 0).tolist() == [False, *[True] * 5]

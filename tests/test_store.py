@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fpsim import World, hall
+from fpstream.mapping.build import build_map
 from fpstream.model.errors import FpstreamError, MapError, StoreError, TableError
 from fpstream.model.fixes import Event
 from fpstream.radiomap.file import decode_map
@@ -264,9 +265,26 @@ def test_one_aps_old_readings_are_retired_and_brought_back_and_the_others_stay(s
     assert readings() == whole
 
     fpstream("survey", "retire-ap", "ap1")
+    fpstream("survey", "retire-ap", "ap1", "--before", "tuesday")
+    fpstream("survey", "list")
+    assert "4 readings of ap1 are retired" in capsys.readouterr().out.splitlines()[-1]
     fpstream("survey", "remove", "tuesday")
     fpstream("survey", "import", "tuesday.csv")
     assert [row[0] for row in readings()] == ["", "", "", "-50.0"]
     for mistake in (["ap9"], ["ap1", "--before", "sunday"], ["ap2", "--undo"]):
         with pytest.raises(FpstreamError, match=mistake[0] if len(mistake) < 3 else "sunday"):
             fpstream("survey", "retire-ap", *mistake)
+
+
+def test_a_rollback_during_a_build_stands(site, monkeypatch):
+    def rolling_back(*arguments):
+        fpstream("map", "rollback", 1)
+        return build_map(*arguments)
+
+    fpstream("survey", "import", "monday.csv")
+    job = Job(config_of(hall()).site, str(site / "state"), keep=3)
+    rebuild(job)
+    monkeypatch.setattr("fpstream.service.survey.rebuild.build_map", rolling_back)
+    assert rebuild(job) is None
+    with Database(site / "state") as database:
+        assert maps.find(database, None).is_rollback

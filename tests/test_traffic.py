@@ -7,25 +7,15 @@ from msgspec.structs import replace
 from fpsim import Ap, Wall, World, hall, house
 from fpsim.scene import Array
 from fpstream.mapping.build import build_map
-from fpstream.mapping.directions import with_angles
 from fpstream.model.errors import StoreError
-from fpstream.model.observations import Survey, Traffic
 from fpstream.model.site import AccessPoint
 from fpstream.pipeline.traffic import TrafficSample
+from fpstream.service.survey.traffic_keeper import TrafficKeeper
 from fpstream.storage import traffic as traffic_file
-from rig import EPOCH_S, Rig, config_of, in_rooms, room_at, stored
+from fpstream.storage.samples import Retired
+from rig import EPOCH_S, Rig, in_rooms, room_at, scans_at
 
 TURNED = hall(4, blockers=4, heading_error_deg=10.0)
-
-
-def scans_at(world, site, xy):
-    return Traffic.of(with_angles(site, stored(site, world.survey(xy, 1))).scans)
-
-
-def taught(scene, scans=300, config=None, xy=None):
-    config, world = config or config_of(scene), World(scene)
-    traffic = scans_at(world, config.site, world.random_points(scans) if xy is None else xy)
-    return Rig(scene, config, build_map(config.site, Survey.empty(), traffic=traffic))
 
 
 def sampling(site, devices):
@@ -48,17 +38,17 @@ def test_walkers_calibrate_a_hall_whose_headings_are_10_degrees_off_and_no_live_
 
 
 def test_arbitrary_phases_are_learned_with_no_survey():
-    results = taught(replace(TURNED, phase_error_deg=180.0)).single_fixes()
+    results = Rig.taught(replace(TURNED, phase_error_deg=180.0)).single_fixes()
     assert results.errors.mean() < 0.3
     assert results.coverage > 0.88
 
 
 def test_badly_taped_positions_widen_the_ellipse():
-    assert taught(replace(TURNED, taped_m=0.5)).single_fixes().coverage > 0.8
+    assert Rig.taught(replace(TURNED, taped_m=0.5)).single_fixes().coverage > 0.8
 
 
 def test_two_line_arrays_cannot_check_each_other_so_their_ellipse_stays_wide():
-    assert taught(replace(hall(4, blockers=0), aps=TURNED.aps[:2])).single_fixes().coverage > 0.85
+    assert Rig.taught(replace(hall(4, blockers=0), aps=TURNED.aps[:2])).single_fixes().coverage > 0.85
 
 
 def test_an_ap_that_hears_the_site_mostly_by_one_wall_is_not_moved_behind_that_wall():
@@ -66,14 +56,14 @@ def test_an_ap_that_hears_the_site_mostly_by_one_wall_is_not_moved_behind_that_w
     screen = Wall((27, 8), (27, 20), loss_db=40.0, echo_loss_db=40.0)
     mirror = Wall((29.9, 0), (29.9, 20), echo_loss_db=0.0)
     scene = hall(4, blockers=0, walls=(screen, mirror), echo_loss_db=30.0)
-    rig = taught(replace(scene, aps=(*scene.aps[:2], *scene.aps[3:], hidden)))
+    rig = Rig.taught(replace(scene, aps=(*scene.aps[:2], *scene.aps[3:], hidden)))
     assert (rig.map.header.fits[-1].off_m or 0) < 1
 
 
 def test_path_loss_gains_and_thresholds_are_learned_from_rssi_alone():
     scene = house(4, walls=(), shadowing_db=1.0, sensitivity_dbm=-85.0)
     deaf, loud = replace(scene.aps[0], sensitivity_dbm=-75.0), replace(scene.aps[1], gain_db=8.0)
-    fits = taught(replace(scene, aps=(deaf, loud, *scene.aps[2:])), 1000).map.header.fits
+    fits = Rig.taught(replace(scene, aps=(deaf, loud, *scene.aps[2:])), 1000).map.header.fits
     assert fits[0].threshold_dbm == pytest.approx(-75, abs=1)
     assert fits[1].rssi_1m_dbm - np.median([fit.rssi_1m_dbm for fit in fits[2:]]) == pytest.approx(8, abs=4)
     assert np.median([fit.exponent for fit in fits]) == pytest.approx(2.2, abs=0.5)
@@ -82,7 +72,7 @@ def test_path_loss_gains_and_thresholds_are_learned_from_rssi_alone():
 def test_nodes_that_each_hear_one_room_put_devices_in_that_room():
     rng, scene = np.random.default_rng(1), house(4, sensitivity_dbm=-73.0, shadowing_db=1.0)
     central = [replace(ap, position=(2 + 4 * (n // 2), 2.25 + 4.5 * (n % 2), 1.0)) for n, ap in enumerate(scene.aps)]
-    rig = taught(replace(scene, aps=tuple(central)), xy=in_rooms(rng, 300))
+    rig = Rig.taught(replace(scene, aps=tuple(central)), xy=in_rooms(rng, 300))
     results = rig.fresh(devices=100).stand(in_rooms(rng, 100)).walk(3, 1)
     rooms = [room_at(fix.x, fix.y) == room_at(*xy) for fix, xy in zip(results.fixes, results.truths, strict=True)]
     assert np.mean(rooms) > 0.85
@@ -116,7 +106,7 @@ def test_a_chatty_device_holds_no_more_than_its_share_of_a_full_sample(open_hall
 
 def test_many_scans_from_one_spot_do_not_bend_the_map():
     spread = World(TURNED).random_points(300)
-    crowded = taught(TURNED, xy=np.vstack([spread, np.full((1500, 2), 7.0)])).single_fixes()
+    crowded = Rig.taught(TURNED, xy=np.vstack([spread, np.full((1500, 2), 7.0)])).single_fixes()
     assert crowded.errors.mean() < 0.25
     assert crowded.coverage > 0.88
 
@@ -176,3 +166,53 @@ def test_a_damaged_sample_is_refused(open_hall, tmp_path, saved, name):
     np.savez(path, **arrays | {name: arrays[name][1:] if name == "velocity" else arrays[name] + 7})
     with pytest.raises(StoreError, match="gathered anew"):
         traffic_file.load(tmp_path, open_hall.config.site)
+
+
+@pytest.mark.parametrize("side_m", [0, 1, 4])
+def test_traffic_from_one_desk_or_corner_teaches_nothing(side_m):
+    header = Rig.taught(hall(4), xy=np.random.default_rng(0).uniform(7, 7 + side_m, (150, 2))).map.header
+    assert (header.traffic, [fit.mount for fit in header.fits]) == (0, [None] * 6)
+
+
+def test_many_aps_do_not_shrink_the_site():
+    mounts = np.argwhere(np.ones((4, 4))) * 8.0 + 4
+    aps = tuple(
+        Ap(f"ap{n}", (x, y, 2.8), 37.0 * n % 180, array=Array("uca", 6)) for n, (x, y) in enumerate(mounts.tolist())
+    )
+    rig = Rig.taught(hall(4, aps=aps, size_m=(32.0, 32.0), blockers=0), 200)
+    fitted = np.array([fit.mount.position[:2] for fit in rig.map.header.fits])
+    assert fitted.std(axis=0) == pytest.approx(mounts.std(axis=0), rel=0.003)
+    assert rig.single_fixes(2).coverage > 0.88
+
+
+def test_the_order_of_a_lesson_is_not_that_of_its_scans_arrival(open_hall):
+    rig = sampling(open_hall, 30)
+    rig.walk(2, 1, batch=30)
+    lesson = rig.pipeline.traffic.lesson()
+    backwards = replace(lesson, kept=lesson.kept[::-1])
+    assert np.array_equal(lesson.traffic().scans.value, backwards.traffic().scans.value)
+
+
+def test_after_a_change_few_devices_renew_a_sample_that_many_had_filled(open_hall, monkeypatch):
+    monkeypatch.setattr("fpstream.pipeline.traffic.traffic_scans", lambda aps: 200)
+    rig = sampling(open_hall, 100)
+    rig.walk(4, 1, batch=100)
+    rig.pipeline.traffic.forget(0)
+    rig.world = World(rig.scene, 2, "late")
+    rig.world.time_s = 4.0
+    rig.walk(45, 1)
+    scans = rig.pipeline.traffic.lesson().traffic().scans
+    assert (scans.is_of(0) & (scans.ap == 0) & ~np.isnan(scans.value)).sum() > 50
+
+
+async def test_an_aps_traffic_is_forgotten_when_it_is_retired_or_given_a_pose_that_was_not_fitted(
+    open_hall, tmp_path, saved
+):
+    site, fits = open_hall.config.site, open_hall.map.header.fits
+    aps = fits[0].applied_to(site.aps[0]), replace(site.aps[1], heading_deg=100.0), *site.aps[2:]
+    pipeline = Rig(open_hall.scene, replace(open_hall.config, aps=aps), open_hall.map).pipeline
+    keeper = TrafficKeeper(pipeline, tmp_path)
+    await keeper.switch(on=True)
+    keeper.retire([Retired("ap4", 0, 7)])
+    scans = pipeline.traffic.lesson().traffic().scans
+    assert set(scans.ap[~np.isnan(scans.value)].tolist()) == {0, 2, 4, 5}

@@ -29,5 +29,13 @@ class BadMessageError(FpstreamError):
         self.kind = kind
 
 
+class UnknownApError(BadMessageError):
+    """A reading on the topic of an AP that the config lacks."""
+
+    def __init__(self, ap: str) -> None:
+        super().__init__("topic", f"{ap} is not an AP of the config")
+        self.ap = ap
+
+
 class InputWarning(UserWarning):
     """Part of the input was passed over, perhaps by mistake. Commands print it as one line."""

@@ -12,6 +12,7 @@ from fpstream.model.site import AccessPoint, Site
 
 ADVICE = {
     "silent": "has published nothing lately. Check its power, its network, its topic and that it sends heartbeats",
+    "unknown": "publishes readings, but is not in the config. Add its [[ap]] table and reload, or correct its topic",
     "stuck": "repeats one identical reading. Restart it",
     "late": "delivers its readings {amount:.2f} s late. Check its network, and have it send each at once",
 } | {problem: advice for kind in KINDS for problem, advice in kind.advice.items()}

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from fpstream.config.schema import Config
+from fpstream.pipeline.findings import Finding
 from fpstream.pipeline.step import Pipeline
 from fpstream.pipeline.zones.crossing import Zones
 from fpstream.service.live_map import rematch, serve
@@ -90,6 +91,7 @@ class Daemon:
     def status(self) -> Status:
         pipeline, keeper = self.pipeline, self.keeper
         status = Status("online", pipeline.version, ap_problems=pipeline.findings(time.monotonic()))
+        status.ap_problems += [Finding(ap, "unknown") for ap in self.bad.unknown_aps()]
         status.config_error = self.config_error
         if pipeline.map:
             header = pipeline.map.header

@@ -7,8 +7,9 @@ from collections import Counter
 
 import structlog
 
-from fpstream.model.errors import BadMessageError
+from fpstream.model.errors import BadMessageError, UnknownApError
 
+MAX_UNKNOWN = 10  # APs that are named; each becomes a label of a metric
 QUIET_S = 30.0
 
 log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
@@ -50,8 +51,16 @@ class BadMessages:
     def __init__(self, ap_ids: list[str]) -> None:
         self.counts = Counter[str]()
         self._ap_ids, self._log = ap_ids, Sparing()
+        self._unknown_s: dict[str, float] = {}
+
+    def unknown_aps(self) -> list[str]:
+        """That have published lately."""
+        self._unknown_s = {ap: at_s for ap, at_s in self._unknown_s.items() if time.monotonic() < at_s + QUIET_S}
+        return list(self._unknown_s)
 
     def __call__(self, ap: int | None, error: BadMessageError) -> None:
         self.counts[error.kind] += 1
+        if isinstance(error, UnknownApError) and (error.ap in self._unknown_s or len(self._unknown_s) < MAX_UNKNOWN):
+            self._unknown_s[error.ap] = time.monotonic()
         source = {} if ap is None else {"ap": self._ap_ids[ap]}
         self._log.warn(error.kind, "bad message dropped", kind=error.kind, cause=str(error), **source)

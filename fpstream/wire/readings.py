@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from fpstream.config.schema import Config
-from fpstream.model.errors import BadMessageError
+from fpstream.model.errors import BadMessageError, UnknownApError
 from fpstream.model.observations import Batch, Reading
 from fpstream.wire import adapters
 from fpstream.wire.batches import bad_id, parse_batch, unpack_batch
@@ -88,6 +88,8 @@ class ReadingDecoder:
 
     def _read_address(self, topic: str) -> _Address:
         ap, *devices = self.names(topic) or [""]
+        if ap not in self._index and is_id(ap) and topic.startswith(self._prefix):
+            raise UnknownApError(ap)
         if ap not in self._index or len(devices) > 1:
             raise BadMessageError("topic", f"{topic[:MAX_CAUSE]!r} is not obs/<ap>[/<device>] with an AP of the config")
         if devices and not is_id(devices[0]):

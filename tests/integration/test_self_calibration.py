@@ -42,3 +42,9 @@ async def test_what_traffic_taught_outlasts_a_kill_and_can_be_rolled_back_and_er
     site.daemon.send(signal.SIGHUP)
     await site.until(lambda: site.status["map_traffic"] == 0, 90)
     assert not sample.exists()
+
+
+async def test_an_ap_that_the_config_lacks_is_named(fpstream_site):
+    fpstream_site.publish("obs/ap7/tag1", {"rssi": -60})
+    await fpstream_site.until(lambda: fpstream_site.status["ap_problems"])
+    assert "ap7 publishes readings" in await command("doctor", "--config", fpstream_site.config_file, code=1)

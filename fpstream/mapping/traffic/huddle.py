@@ -3,27 +3,31 @@
 import numpy as np
 import scipy
 
-from fpstream.kinds import AOA
-from fpstream.mapping.calibration.placed import Placed
+from fpstream.estimators.protocol import Estimates
+from fpstream.model.matrix import symmetric_of, trace
 from fpstream.model.site import Site
 
 LONE_SPACING_M = 4.0  # in place of the distance between neighbouring APs, where there are none
-LEAST_SPREAD = 0.25  # of that distance, along the traffic's longest axis
+LEAST_SPREAD = 0.2  # of that distance, along the traffic's longest axis
+LEAST_DOUBTS = 0.8  # of one scan's own doubt: noise alone scatters them by less
 SPOT, LEAST_SPOTS, MOST = 0.1, 12, 0.8  # angles need that many spots of that size to hold that share of the scans
 QUARTILES_APART = 1.35  # standard deviations
 
 
-def is_huddled(site: Site, located: Placed) -> bool:
-    """The scans are at their likeliest places."""
-    if len(xy := located.xy) < LEAST_SPOTS:
+def is_huddled(site: Site, estimates: Estimates, *, has_angles: bool) -> bool:
+    """Of its scans, at their likeliest places."""
+    is_found = estimates.rows["found"]
+    if len(xy := estimates.xy[is_found]) < LEAST_SPOTS:
         return True
     spacing_m = ap_spacing_m(site) or LONE_SPACING_M
     longest = np.linalg.eigh(np.cov(xy.T))[1][:, -1]
-    if np.ptp(np.quantile(xy @ longest, (0.25, 0.75))) / QUARTILES_APART < LEAST_SPREAD * spacing_m:
+    spread_m = np.ptp(np.quantile(xy @ longest, (0.25, 0.75))) / QUARTILES_APART
+    doubt_m = np.sqrt(np.median(trace(symmetric_of(estimates.rows["spread"][is_found]))) / 2)
+    if spread_m < max(LEAST_SPREAD * spacing_m, LEAST_DOUBTS * doubt_m):
         return True
     _, counts = np.unique(np.floor(xy / (SPOT * spacing_m)), axis=0, return_counts=True)
     spots = 1 + np.searchsorted(np.sort(counts)[::-1].cumsum(), MOST * len(xy))
-    return bool(located.scans.is_of(AOA.number).any() and spots < LEAST_SPOTS)
+    return bool(has_angles and spots < LEAST_SPOTS)
 
 
 def ap_spacing_m(site: Site) -> float | None:

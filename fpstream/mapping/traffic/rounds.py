@@ -30,7 +30,7 @@ from fpstream.mapping.traffic.selection import overdetermined, thinned
 from fpstream.model.geometry import Pose
 from fpstream.model.maths import TINY
 from fpstream.model.matrix import symmetric_of, trace
-from fpstream.model.numeric import Records
+from fpstream.model.numeric import Real, Records
 from fpstream.model.observations import Survey, Traffic
 from fpstream.model.places import FOLDS
 from fpstream.model.site import Site
@@ -70,7 +70,8 @@ class Rounds:
         self._first = Taught(knowledge, Extent.around(site) if is_open else None)
 
     def can_teach(self) -> bool:
-        return not is_huddled(self._site, self._located(self._first, is_drawn=False))
+        likeliest, _ = self._estimates(self._first, luck=np.nan)
+        return not is_huddled(self._site, likeliest, has_angles=bool(self._traffic.scans.is_of(AOA.number).any()))
 
     def learn(self) -> Taught:
         site, scans, placed = self._site, self._traffic.scans, self._placed
@@ -97,15 +98,17 @@ class Rounds:
             return [True] * (SCRAMBLED_ROUNDS if self._scrambled else ANGLE_ROUNDS)
         return [True, *[False] * BLUNT_ROUNDS] * ANGLE_ROUNDS
 
-    def _located(self, taught: Taught, *, is_drawn: bool = True, only_sure: bool = False) -> Placed:
-        """To teach, each scan is drawn from its posterior. Its likeliest place would make the map seem too sure."""
+    def _estimates(self, taught: Taught, luck: Real | float) -> tuple[Estimates, RadioMap]:
         site, gains = self._site, gains_of(taught.knowledge)
         radio_map, _ = taught.map_of(site, with_gains(site, self._survey, gains), self._tunings)
         hints = hints_for(self._traffic)
-        if is_drawn:
-            hints["luck"] = self._rng.random(len(hints))
+        hints["luck"] = luck
         posterior = Posterior(radio_map.with_header(trust=Trust() if len(self._survey) else AS_MODELLED))
-        estimates = posterior.estimate(corrected(site, self._traffic.scans, gains), hints)
+        return posterior.estimate(corrected(site, self._traffic.scans, gains), hints), radio_map
+
+    def _located(self, taught: Taught, *, only_sure: bool = False) -> Placed:
+        """Each scan is drawn from its posterior. Its likeliest place would make the map seem surer than it is."""
+        estimates, radio_map = self._estimates(taught, self._rng.random(len(self._traffic.scans)))
         rows = estimates.rows
         if only_sure and rows["found"].any():
             variance_m2 = trace(symmetric_of(rows["spread"]))
