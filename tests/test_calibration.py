@@ -124,3 +124,10 @@ def test_poses_that_were_fitted_to_traffic_keep_their_doubt_in_the_config(capsys
     config = parse_config(tomli_w.dumps(scene.site_tables() | printed))
     assert survey_findings(config.site, first.map.header.fits) == []
     assert Rig.taught(scene, config=config).single_fixes().coverage > 0.8
+
+
+def test_many_samples_at_two_wrongly_marked_places_get_no_ap_blamed():
+    world, site = World(hall(4)), config_of(hall(4)).site
+    messages = world.survey(np.array([(8.0, 6.0), (20.0, 14.0)]), 20)
+    survey = stored(site, [message | {"x": 30 - message["x"]} for message in messages])
+    assert survey_findings(site, build_map(site, survey).header.fits) == []

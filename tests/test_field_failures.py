@@ -102,13 +102,13 @@ def test_wrong_clocks_a_wrapping_seq_and_reordering_change_nothing(surveyed_hall
 
 @pytest.mark.parametrize("gap_s", [2, 5, 25, 100])
 def test_after_a_gap_a_device_heard_by_other_aps_is_not_pulled_to_its_stale_track(surveyed_hall, gap_s):
-    rig = surveyed_hall.fresh(devices=300)
+    rig = surveyed_hall.fresh(devices=1000)
     rig.world.faults = [Fault("drop", ap, 1.0) for ap in ("ap2", "ap4")]
-    rig.walk(2, batch=300)
+    rig.walk(2, batch=1000)
     rig.world.faults = [Fault("drop", ap, 1.0) for ap in ("ap1", "ap3")]
     rig.world.step(gap_s)
-    results = rig.feed(rig.world.messages())
-    assert len(results.fixes) > 0.95 * 300
+    results = rig.feed(rig.world.messages(1000))
+    assert len(results.fixes) > 0.95 * 1000
     assert results.errors.mean() < 1.15 * results.raw_errors.mean()
     assert results.coverage > 0.8
 

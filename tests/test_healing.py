@@ -21,6 +21,9 @@ def site():
     ("fault", "left"),
     [
         (Fault("turned", "ap5", 20.0), {("ap5", "turned")}),
+        pytest.param(
+            Fault("swapped", "ap1", other="ap3"), {("ap1", "swapped"), ("ap3", "swapped")}, marks=pytest.mark.long
+        ),
         pytest.param(Fault("moved", "ap5", 4.0), {("ap5", "moved")}, marks=pytest.mark.long),
         pytest.param(
             Fault("swapped", "ap5", other="ap6"), {("ap5", "swapped"), ("ap6", "swapped")}, marks=pytest.mark.long

@@ -73,7 +73,9 @@ class ApFit(Struct, frozen=True):
         off_m = round(math.dist(mount.position[:2], ap.position[:2]), 2) if ap.position else None
         if mount.heading_deg is None or ap.heading_deg is None:
             return replace(self, off_m=off_m, heading_error_deg=None)
-        return replace(self, off_m=off_m, heading_error_deg=round(wrap(mount.heading_deg - ap.heading_deg, 360), 2))
+        return replace(
+            self, off_m=off_m, heading_error_deg=round(float(wrap(mount.heading_deg - ap.heading_deg, 360)), 2)
+        )
 
     def agrees_with(self, ap: AccessPoint) -> bool:
         fit = self.beside(ap)

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from fpstream.kinds import KINDS
+from fpstream.kinds.angle.pose_search import MIN_PLACES_FOR_A_POSE
 from fpstream.kinds.kind import MISPLACED_M, ApFit
 from fpstream.model.site import AccessPoint, Site
 
@@ -21,6 +22,7 @@ SURVEY_ADVICE = {
     "swapped": "hangs where {other} should, and {other} where it should",
 } | {problem: advice for kind in KINDS for problem, advice in kind.survey_advice.items()}
 MISPLACED_BY_TRAFFIC_M = 2.5  # which also bends the site by the other APs' errors
+MIN_TRAFFIC = 50  # readings; from fewer, a pose changes too much from one map to the next
 OF_THE_POSE = "turned", "moved", "swapped"
 CORRECT = "The map allows for that. To correct the config, take the pose that `fpstream doctor` prints"
 RETIRE = (
@@ -51,7 +53,7 @@ class Finding(Struct, frozen=True):
 
 def survey_findings(site: Site, fits: Sequence[ApFit]) -> list[Finding]:
     """Where what the map has learned contradicts the config."""
-    pairs = [(ap, fit.beside(ap)) for ap, fit in zip(site.aps, fits, strict=True)]
+    pairs = [(ap, fit.beside(ap)) for ap, fit in zip(site.aps, fits, strict=True) if _is_well_seen(fit)]
     moved, findings = [(ap, fit) for ap, fit in pairs if _is_misplaced(fit)], []
     for ap, fit in pairs:
         source: Literal["survey", "traffic"] = "survey" if fit.places else "traffic"
@@ -63,6 +65,10 @@ def survey_findings(site: Site, fits: Sequence[ApFit]) -> list[Finding]:
         else:
             findings.append(Finding(ap.id, "moved", fit.off_m, source))
     return findings
+
+
+def _is_well_seen(fit: ApFit) -> bool:
+    return fit.places >= MIN_PLACES_FOR_A_POSE or fit.traffic >= MIN_TRAFFIC
 
 
 def _is_misplaced(fit: ApFit) -> bool:

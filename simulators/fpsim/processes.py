@@ -8,14 +8,20 @@ import socket
 import subprocess
 import sys
 import time
+from collections import deque
 from pathlib import Path
 from typing import Any
 
+_lately_given: deque[int] = deque(maxlen=100)  # nothing may listen on them yet
+
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    while True:
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            if (port := int(probe.getsockname()[1])) not in _lately_given:
+                _lately_given.append(port)
+                return port
 
 
 class Child:

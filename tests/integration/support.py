@@ -59,7 +59,7 @@ async def command(*arguments, code=0, typed=b""):
     """Returns its standard output, and also its standard error if it is meant to fail."""
     async with started(*arguments) as process:
         out, err = await process.communicate(typed)
-    assert process.returncode == code, err.decode()
+    assert process.returncode == code, (out + err).decode()
     return (out + err * bool(code)).decode()
 
 

@@ -11,7 +11,7 @@ from fpstream.model.maths import wrap_deg
 from fpstream.model.numeric import Real
 from fpstream.model.site import AccessPoint
 
-MIN_PLACES = 6  # to overrule a configured pose, or to find one: more than its four unknowns
+MIN_PLACES_FOR_A_POSE = 6  # to overrule a configured pose, or to find one: more than its four unknowns
 MIN_DIRECT_SHARE = 0.3  # of the angles that must agree on it; chance alone gives about a third of that
 CLEAR_LEAD = 0.1  # of the vote, beyond its own noise, to overrule a configured heading
 FACING_BONUS = 0.02  # a line array turned half round looks mirrored: prefer the reading that faces the devices
@@ -35,7 +35,7 @@ FOR_POSITION = _Search(voters=50, step_deg=8.0, width_deg=2 * AGREE_DEG)  # coar
 def fit_pose(ap: AccessPoint, pose: Pose, xy: Real, angle_deg: Real) -> Bearing | None:
     """A configured pose stands unless another is clearly better. None if it is unknown and the angles show none."""
     configured = None if ap.heading_deg is None else Bearing(pose)
-    if len(xy) < MIN_PLACES:
+    if len(xy) < MIN_PLACES_FOR_A_POSE:
         return configured
     if ap.position:
         search, spots = FOR_HEADING, np.array([[pose.x, pose.y]])

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from fpstream.kinds import AOA, RSSI
 from fpstream.kinds.angle.bearing import AGREE_DEG, Bearing
-from fpstream.kinds.angle.pose_search import agreement, fit_pose
+from fpstream.kinds.angle.pose_search import MIN_PLACES_FOR_A_POSE, agreement, fit_pose
 from fpstream.mapping.calibration.elements import flatness, rough_gains
 from fpstream.mapping.calibration.placed import Placed
 from fpstream.mapping.calibration.whereabouts import could_hang
@@ -17,7 +17,7 @@ from fpstream.model.geometry import Pose
 from fpstream.model.numeric import Complex, Real
 from fpstream.model.site import Site
 
-READINGS = 150  # more only cost time
+READINGS, REPEATS = 150, 2  # more only cost time; more from one place would pass for more evidence
 MIN_PLACES = 10  # to overrule an AP's position or its elements' phases
 MANY_PLACES, QUIET = 40, 0.4  # with so many, this share of the readings is left out: the weakest are mostly echoes
 CLOSE_DEG = 1.5  # a narrower width of agreement, since a turn makes up for most of a move
@@ -41,7 +41,7 @@ def mounting_of(site: Site, number: int, placed: Placed) -> Mounting:
     ap, heard = site.aps[number], placed
     if placed.places >= MANY_PLACES:
         placed = placed.take(np.flatnonzero(placed.loudness(number, ap) > QUIET))
-    placed, pose = placed.at_most(READINGS), Pose.of(ap, site.device_height_m)
+    placed, pose = placed.at_most(min(READINGS, REPEATS * placed.places)), Pose.of(ap, site.device_height_m)
 
     def found(gains: Complex | None, *, anywhere: bool = False) -> Mounting:
         believed = replace(ap, position=None, heading_deg=None) if anywhere else ap
@@ -61,6 +61,8 @@ def mounting_of(site: Site, number: int, placed: Placed) -> Mounting:
     def leads(trial: Mounting, best: Mounting, width_deg: float) -> bool:
         return fit_of(trial, width_deg) > fit_of(best, width_deg) + LEAD + 0.5 / math.sqrt(placed.places)
 
+    if placed.places < MIN_PLACES_FOR_A_POSE:
+        return Mounting(None if ap.heading_deg is None else Bearing(pose), is_elsewhere=not ap.position)
     if placed.places < MIN_PLACES:
         return found(None)
     gains, are_needed = _gains(site, number, placed.with_signals(number))
