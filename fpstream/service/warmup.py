@@ -39,7 +39,11 @@ def warm_up(arrays: set[Array]) -> None:
             helper = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE))
             stack.callback(helper.wait)
         radio_map = _small_map()
-        Posterior(radio_map).estimate(Scans.of([]), no_hints(0))
+        scans, hints = Scans.of([]), no_hints(0)
+        estimates = Posterior(radio_map).estimate(scans, hints)
+        if arrays:
+            echoes, peaks = EchoModel.of(radio_map), Peak.zeros((0, 0))
+            refine(echoes, scans.start, scans.observations, scans.signals, hints, peaks, estimates)
     _warm_the_rest(radio_map, arrays)
 
 
@@ -54,9 +58,6 @@ def _warm_the_rest(radio_map: RadioMap, arrays: set[Array]) -> None:
     tracked = tracker.update(estimates)
     weigh_outside(Surroundings.of(radio_map), scans.start, scans.observations, tracker.hints(), estimates)
     Skews(Paces(1)).observe(scans, estimates.residuals, tracked)
-    if arrays:
-        echoes, peaks = EchoModel.of(radio_map), Peak.zeros((0, 0))
-        refine(echoes, scans.start, scans.observations, scans.signals, tracker.hints(), peaks, estimates)
     for array in arrays:
         finder_for(array)(np.empty((0, array.size, 1), np.complex64))
 
