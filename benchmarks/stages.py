@@ -4,6 +4,7 @@ python -m benchmarks.stages [music] [slr] [area] [aps] [commands] [page]
 """
 
 import asyncio
+import dataclasses
 import sys
 import tempfile
 import time
@@ -16,7 +17,7 @@ import numpy as np
 import tomli_w
 
 from benchmarks.command import run_command
-from benchmarks.layouts import Field
+from benchmarks.layouts import Field, survey_of
 from benchmarks.peer_daemon import angle_deg, array_of
 from fpsim import Ap, Scene, World, hall, processes
 from fpsim.scene import Array as SimulatedArray
@@ -27,10 +28,12 @@ from fpstream.direction.music import Direction
 from fpstream.kinds import RSSI
 from fpstream.kinds.angle.snapshots import angles_of
 from fpstream.mapping.build import build_map
+from fpstream.mapping.directions import with_angles
 from fpstream.mapping.slr import complete
 from fpstream.mapping.slr_tuning import FoldedSheet, tune
 from fpstream.model.antenna import element_positions, steering_vectors
-from fpstream.model.observations import Observation, Scans, Survey
+from fpstream.model.limits import traffic_scans
+from fpstream.model.observations import Observation, Scans, Survey, Traffic
 from fpstream.model.site import Array
 from fpstream.offline.replay import Replayer
 from fpstream.radiomap.file import encode_map
@@ -95,11 +98,17 @@ def slr() -> None:
     print(f"SLR of 50 APs on 50x100 cells: {once:.2f} s at rank 8; {validated:.2f} s with cross-validation")
 
 
-def warehouse(columns: int, rows: int) -> None:
-    """Ceiling arrays 10 m apart that hear 15 m, surveyed at a place every 5 m²."""
+def warehouse_scene(columns: int, rows: int) -> Scene:
+    """Ceiling arrays 10 m apart that hear 15 m."""
     spots = [(5.0 + 10 * i, 5.0 + 10 * j, 5.0) for i in range(columns) for j in range(rows)]
     aps = tuple(Ap(f"ap{n}", spot, array=SimulatedArray("uca", 8)) for n, spot in enumerate(spots))
-    scene = Scene(aps, (10.0 * columns, 10.0 * rows), range_m=15.0, snapshots=8)
+    return Scene(aps, (10.0 * columns, 10.0 * rows), range_m=15.0, snapshots=8)
+
+
+def warehouse(columns: int, rows: int) -> None:
+    """Surveyed at a place every 5 m², with angles and no signals."""
+    scene = warehouse_scene(columns, rows)
+    aps = scene.aps
     world, config = World(scene, 300), parse_config(tomli_w.dumps(scene.site_tables()))
     xy = world.grid_points(20 * len(aps))
     scans: list[list[Observation]] = [[] for _ in xy]
@@ -136,6 +145,23 @@ def warehouse(columns: int, rows: int) -> None:
         f" {1e6 * total_s / len(errors):.0f} µs a fix, error {np.mean(errors):.2f} m",
         flush=True,
     )
+
+
+def self_taught(columns: int, rows: int) -> None:
+    """The same warehouse with no survey, from a full sample of traffic with its signals."""
+    scene = warehouse_scene(columns, rows)
+    world, site = World(scene), parse_config(tomli_w.dumps(scene.site_tables())).site
+    xy = world.random_points(traffic_scans(len(site.aps)))
+    rssi_dbm, snapshots = np.full((len(xy), len(site.aps)), np.nan), [{} for _ in xy]
+    for n, ap in enumerate(scene.aps):
+        near = np.flatnonzero(np.linalg.norm(xy - ap.position[:2], axis=1) < 15)
+        rssi_dbm[near, n], iq = world.channel.measure(ap, xy[near])
+        for row, its in zip(near, iq, strict=True):
+            if not np.isnan(rssi_dbm[row, n]):
+                snapshots[row][n] = its
+    scans = with_angles(site, dataclasses.replace(survey_of(xy, rssi_dbm), snapshots=snapshots))
+    seconds, radio_map = timed(lambda: build_map(site, Survey.empty(), traffic=Traffic.of(scans.scans)))
+    print(f"{len(site.aps)} APs, {radio_map.header.traffic} scans of traffic: rebuild {seconds:.0f} s", flush=True)
 
 
 def area() -> None:
@@ -209,6 +235,7 @@ if __name__ == "__main__":
         "music": music,
         "slr": slr,
         "area": area,
+        "traffic": lambda: [self_taught(*size) for size in ((4, 4), (16, 10))],
         "aps": lambda: warehouse(40, 25),
         "commands": commands,
         "page": lambda: asyncio.run(page()),

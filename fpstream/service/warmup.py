@@ -25,26 +25,24 @@ from fpstream.service.logs import log
 from fpstream.tracking.track import update_tracks
 from fpstream.tracking.tracker import Tracker
 
-WITH_MUSIC = "music"
+WITH_ECHOES = "echoes"
 
 
 def warm_up(arrays: set[Array]) -> None:
-    """On a first start, a second process compiles the tracker and MUSIC meanwhile, which halves the wait."""
+    """On a first start, a second process compiles the tracker and the echoes meanwhile, which halves the wait."""
     with contextlib.ExitStack() as stack:
         if not cache_folder(update_tracks):
             log.warning("compiling on each start, since no cache can be written. Set NUMBA_CACHE_DIR")
         elif not is_cached(update_tracks):
             log.info("compiling the hot loops, as only the first start does")
-            command = children.command(__name__, *([WITH_MUSIC] if arrays else []))
+            command = children.command(__name__, *([WITH_ECHOES] if arrays else []))
             helper = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE))
             stack.callback(helper.wait)
         radio_map = _small_map()
-        scans, hints = Scans.of([]), no_hints(0)
-        estimates = Posterior(radio_map).estimate(scans, hints)
-        if arrays:
-            echoes, peaks = EchoModel.of(radio_map), Peak.zeros((0, 0))
-            refine(echoes, scans.start, scans.observations, scans.signals, hints, peaks, estimates)
-    _warm_the_rest(radio_map, arrays)
+        Posterior(radio_map).estimate(Scans.of([]), no_hints(0))
+        for array in arrays:
+            finder_for(array)(np.empty((0, array.size, 1), np.complex64))
+    _warm_the_rest(radio_map, has_echoes=bool(arrays))
 
 
 def _small_map() -> RadioMap:
@@ -52,16 +50,17 @@ def _small_map() -> RadioMap:
     return radio_map
 
 
-def _warm_the_rest(radio_map: RadioMap, arrays: set[Array]) -> None:
+def _warm_the_rest(radio_map: RadioMap, *, has_echoes: bool) -> None:
     tracker = Tracker(radio_map.header, [], Timing.zeros(0))
     scans, estimates = Scans.of([]), Estimates(Estimate.zeros(0), np.zeros((0, 1)), Residual.zeros(0))
     tracked = tracker.update(estimates)
     weigh_outside(Surroundings.of(radio_map), scans.start, scans.observations, tracker.hints(), estimates)
     Skews(Paces(1)).observe(scans, estimates.residuals, tracked)
-    for array in arrays:
-        finder_for(array)(np.empty((0, array.size, 1), np.complex64))
+    if has_echoes:
+        echoes, peaks = EchoModel.of(radio_map), Peak.zeros((0, 0))
+        refine(echoes, scans.start, scans.observations, scans.signals, tracker.hints(), peaks, estimates)
 
 
 if __name__ == "__main__":
     children.end_with_parent()
-    _warm_the_rest(_small_map(), {Array("ula", 2)} if WITH_MUSIC in sys.argv else set())
+    _warm_the_rest(_small_map(), has_echoes=WITH_ECHOES in sys.argv)
