@@ -58,7 +58,7 @@ def survey_findings(site: Site, fits: Sequence[ApFit]) -> list[Finding]:
     for ap, fit in pairs:
         source: Literal["survey", "traffic"] = "survey" if fit.places else "traffic"
         verdicts = [verdict for kind in KINDS if (verdict := kind.judge_survey(fit))]
-        if not _is_misplaced(fit) or fit.is_miswired:
+        if not _is_misplaced(fit) or fit.is_miswired or fit.mirrored:
             findings += [Finding(ap.id, verdict.problem, verdict.amount, source) for verdict in verdicts]
         elif others := [other.id for other, its in moved if _hangs_at(fit, other) and _hangs_at(its, ap)]:
             findings.append(Finding(ap.id, "swapped", None, source, others[0]))

@@ -8,7 +8,7 @@ import msgspec
 from fpstream.service import children
 from fpstream.service.survey import rebuild
 
-TIMEOUT_S = 3600.0  # over a hundred times what the largest measured site takes
+TIMEOUT_S = 3600.0  # what some thousands of APs take to learn from their traffic
 
 
 async def run_rebuild(job: rebuild.Job) -> tuple[int, str]:
