@@ -19,6 +19,11 @@ COUNT = """([r, g, b]) => {
   for (let n = 0; n < data.length; n += 4) count += data[n] === r && data[n + 1] === g && data[n + 2] === b;
   return count;
 }"""
+COUNT_TEAL = """() => {
+  const canvas = document.getElementById("map");
+  const data = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data;
+  return data.filter((red, n) => n % 4 === 0 && data[n + 3] > 100 && data[n + 1] > Math.max(red + 50, data[n + 2])).length;
+}"""
 DEVICE_BLUE, PLAN_GREEN = [37, 99, 235], [0, 255, 0]
 
 
@@ -114,3 +119,17 @@ async def test_500_devices_are_drawn_and_another_site_can_neither_read_nor_write
         await page.close()
         await runner.cleanup()
         assert (outcomes[:2], list(site.acks)) == (["rejected"] * 2, ["later"])
+
+
+async def test_learned_reflectors_are_drawn_when_asked_for(browser, tmp_path):
+    async with prepared(tmp_path) as site:
+        await site.start()
+        await site.survey(40)
+        page = await browser.new_page()
+        await page.goto(site.url)
+        await expect(page.locator("#summary")).to_contain_text("120 samples", timeout=1000 * PATIENCE_S)
+        assert await page.evaluate(COUNT_TEAL) == 0
+        await page.select_option("#layer", "reflectors")
+        async with asyncio.timeout(PATIENCE_S):
+            while await page.evaluate(COUNT_TEAL) < 1000:
+                await asyncio.sleep(0.1)
