@@ -9,7 +9,7 @@ from fpsim.scene import Array
 from fpstream.mapping.build import build_map
 from fpstream.model.errors import StoreError
 from fpstream.model.site import AccessPoint
-from fpstream.pipeline.traffic import TrafficSample
+from fpstream.pipeline.traffic.sample import TrafficSample
 from fpstream.service.survey.traffic_keeper import TrafficKeeper
 from fpstream.storage import traffic as traffic_file
 from fpstream.storage.samples import Retired
@@ -94,7 +94,7 @@ def test_a_still_device_adds_next_to_nothing_however_often_it_sends(open_hall):
 
 
 def test_a_chatty_device_holds_no_more_than_its_share_of_a_full_sample(open_hall, monkeypatch):
-    monkeypatch.setattr("fpstream.pipeline.traffic.traffic_scans", lambda aps: 200)
+    monkeypatch.setattr("fpstream.pipeline.traffic.sample.traffic_scans", lambda aps: 200)
     rig = sampling(open_hall, 20)
     rig.walk(20, 1, batch=20)
     rig.world = World(rig.scene, 1, "chatty")
@@ -194,7 +194,7 @@ def test_the_order_of_a_lesson_is_not_that_of_its_scans_arrival(open_hall):
 
 
 def test_after_a_change_few_devices_renew_a_sample_that_many_had_filled(open_hall, monkeypatch):
-    monkeypatch.setattr("fpstream.pipeline.traffic.traffic_scans", lambda aps: 200)
+    monkeypatch.setattr("fpstream.pipeline.traffic.sample.traffic_scans", lambda aps: 200)
     rig = sampling(open_hall, 100)
     rig.walk(4, 1, batch=100)
     rig.pipeline.traffic.forget(0)

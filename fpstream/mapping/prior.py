@@ -27,9 +27,7 @@ class Ground(NamedTuple):
 
     log_prior: Real
     support: Real
-    unvisited: (
-        Real  # 0 to 1: how far a cell lies in a part of the site that has APs, and that the survey has not reached
-    )
+    unvisited: Real  # 0 to 1: how far a cell lies in a part that has APs, and that the survey has not reached
 
 
 def ground_of(site: Site, grid: Grid, places: Places) -> Ground:

@@ -11,7 +11,7 @@ from fpstream.model.errors import BadMessageError, MapError
 from fpstream.model.fixes import Event, Fix
 from fpstream.model.observations import Batch, Survey
 from fpstream.pipeline.step import TICK_S, Pipeline
-from fpstream.pipeline.traffic import TrafficSample
+from fpstream.pipeline.traffic.sample import TrafficSample
 from fpstream.radiomap.file import decode_map
 from fpstream.radiomap.map import RadioMap
 from fpstream.storage import maps

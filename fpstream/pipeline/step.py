@@ -20,7 +20,7 @@ from fpstream.pipeline.intake import Intake, OnBad
 from fpstream.pipeline.liveness import members
 from fpstream.pipeline.settings import Settings
 from fpstream.pipeline.timing.skew import Skews
-from fpstream.pipeline.traffic import TrafficSample
+from fpstream.pipeline.traffic.sample import TrafficSample
 from fpstream.pipeline.zones.crossing import Zones, leave
 from fpstream.radiomap.map import RadioMap
 from fpstream.tracking.track import Tracked

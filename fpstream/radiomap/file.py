@@ -31,7 +31,7 @@ _DTYPES = {
     "images": dtype_of(Image),
     "shares": np.dtype(np.float32),
 }
-_DAMAGE = (OSError, ValueError, TypeError, LookupError, EOFError, zipfile.BadZipFile, msgspec.MsgspecError)
+NPZ_DAMAGE = (OSError, ValueError, TypeError, LookupError, EOFError, zipfile.BadZipFile, msgspec.MsgspecError)
 
 
 def encode_map(radio_map: RadioMap) -> bytes:
@@ -49,7 +49,7 @@ def decode_map(data: bytes) -> RadioMap:
             if not (read := {1: format_1.read, 2: _read, FORMAT: _read}.get(header["format"])):
                 raise MapError(f"the stored map has format {header['format']}, and this release reads up to {FORMAT}")
             radio_map = read(header, arrays)
-    except _DAMAGE as error:
+    except NPZ_DAMAGE as error:
         raise MapError(f"the stored map is damaged: {error}") from None
     radio_map.validate()
     return radio_map.for_kinds([kind.name for kind in KINDS])

@@ -1,7 +1,6 @@
 """The sample of traffic as a file in the state folder: NumPy's .npz, with a header as JSON."""
 
 import io
-import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,13 +11,13 @@ from fpstream.kinds import KINDS
 from fpstream.model.errors import StoreError
 from fpstream.model.observations import Observation, Scans, Traffic
 from fpstream.model.site import AccessPoint, Site
-from fpstream.pipeline.traffic import Progress
+from fpstream.pipeline.traffic.progress import Progress
+from fpstream.radiomap.file import NPZ_DAMAGE
 from fpstream.storage.private import write_durably
 
 FILE = "traffic.npz"
 FORMAT = 1
 _COLUMNS = "ap", "kind", "value", "variance", "age_s", "signal_size"
-_DAMAGE = (OSError, ValueError, TypeError, LookupError, EOFError, zipfile.BadZipFile, msgspec.MsgspecError)
 
 
 class _Ap(msgspec.Struct):
@@ -69,7 +68,7 @@ def load(folder: Path, site: Site) -> Stored | None:
                 observations[name] = arrays[name]
             scans = Scans(arrays["start"].astype(np.int64), observations, arrays["signals"].astype(np.complex64))
             return _for_site(site, header.aps, _checked(Traffic(scans, arrays["velocity"].astype(float)), header.aps))
-    except _DAMAGE as error:
+    except NPZ_DAMAGE as error:
         raise StoreError(f"{path} cannot be read ({error}). Its traffic will be gathered anew.") from None
 
 

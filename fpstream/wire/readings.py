@@ -77,9 +77,8 @@ class ReadingDecoder:
                 single = _parse_single(payload)
                 return self._unpacker.batch_of(ap, device, single, seq_in(single.seq), received_s, time_in(single.t))
             if self._parts and partition_of(device, self._parts.stop) not in self._parts:
-                return Batch(
-                    ap, received_s, [Reading(device, None, [])]
-                )  # every worker gets it, and one has the device
+                # Every worker gets it, and one has the device.
+                return Batch(ap, received_s, [Reading(device, None, [])])
             raw, seq, smoothing_s = adapters.reading(self._config, topic, payload)
             return Batch(ap, received_s, [Reading(device, seq, raw.observations(ap))], smoothing_s=smoothing_s)
         except BadMessageError as error:

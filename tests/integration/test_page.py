@@ -22,7 +22,8 @@ COUNT = """([r, g, b]) => {
 COUNT_TEAL = """() => {
   const canvas = document.getElementById("map");
   const data = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data;
-  return data.filter((red, n) => n % 4 === 0 && data[n + 3] > 100 && data[n + 1] > Math.max(red + 50, data[n + 2])).length;
+  const isTeal = (n) => data[n + 3] > 100 && data[n + 1] > Math.max(data[n] + 50, data[n + 2]);
+  return data.filter((_, n) => n % 4 === 0 && isTeal(n)).length;
 }"""
 DEVICE_BLUE, PLAN_GREEN = [37, 99, 235], [0, 255, 0]
 

@@ -38,42 +38,52 @@ class Mounting(NamedTuple):
 
 def mounting_of(site: Site, number: int, placed: Placed) -> Mounting:
     """`placed` holds this AP's readings. What the config says stands unless something else is clearly better."""
-    ap, heard = site.aps[number], placed
-    if placed.places >= MANY_PLACES:
-        placed = placed.take(np.flatnonzero(placed.loudness(number, ap) > QUIET))
-    placed, pose = placed.at_most(min(READINGS, REPEATS * placed.places)), Pose.of(ap, site.device_height_m)
+    ap, trials = site.aps[number], _Trials(site, number, placed)
+    if trials.some.places < MIN_PLACES_FOR_A_POSE:
+        return Mounting(None if ap.heading_deg is None else Bearing(trials.pose), is_elsewhere=not ap.position)
+    if trials.some.places < MIN_PLACES:
+        return trials.found(None)
+    gains, are_needed = _gains(site, number, trials.some.with_signals(number))
+    best = trials.found(gains if are_needed else None)
+    if gains is not None and not are_needed and trials.leads(calibrated := trials.found(gains), best, AGREE_DEG):
+        best = calibrated
+    if not ap.position or trials.fit_of(best, CLOSE_DEG) > SOUND:
+        return best
+    moved = trials.found(best.gains, anywhere=True)
+    is_far = moved.bearing and math.dist(moved.bearing.pose[:2], ap.position[:2]) > FAR_M
+    is_better = any(trials.leads(moved, best, width_deg) for width_deg in (AGREE_DEG, CLOSE_DEG))
+    return moved if is_far and is_better else best
 
-    def found(gains: Complex | None, *, anywhere: bool = False) -> Mounting:
+
+class _Trials:
+    """Fits and compares mountings, on some of one AP's readings."""
+
+    def __init__(self, site: Site, number: int, placed: Placed) -> None:
+        self._site, self._number, self._ap, self._all = site, number, site.aps[number], placed
+        if placed.places >= MANY_PLACES:
+            placed = placed.take(np.flatnonzero(placed.loudness(number, self._ap) > QUIET))
+        self.some = placed.at_most(min(READINGS, REPEATS * placed.places))
+        self.pose = Pose.of(self._ap, site.device_height_m)
+
+    def found(self, gains: Complex | None, *, anywhere: bool = False) -> Mounting:
+        ap, pose = self._ap, self.pose
         believed = replace(ap, position=None, heading_deg=None) if anywhere else ap
-        bearing = fit_pose(believed, pose, *angles_under(site, number, placed, gains))
+        bearing = fit_pose(believed, pose, *angles_under(self._site, self._number, self.some, gains))
         if bearing and anywhere:  # angles say little of the height
             bearing = bearing._replace(pose=bearing.pose._replace(height_m=pose.height_m))
         if bearing and pose.is_line:
-            bearing = _facing(bearing, believed.heading_deg, placed.xy)
-        is_searched = anywhere or (not ap.position and placed.is_estimated.any())
-        if bearing and is_searched and not could_hang(site, ap, heard, bearing):
+            bearing = _facing(bearing, believed.heading_deg, self.some.xy)
+        is_searched = anywhere or (not ap.position and self.some.is_estimated.any())
+        if bearing and is_searched and not could_hang(self._site, ap, self._all, bearing):
             bearing = None
         return Mounting(bearing, gains, not believed.position)
 
-    def fit_of(mounting: Mounting, width_deg: float) -> float:
-        return float(agreements(site, number, placed, mounting, width_deg).mean())
+    def fit_of(self, mounting: Mounting, width_deg: float) -> float:
+        return float(agreements(self._site, self._number, self.some, mounting, width_deg).mean())
 
-    def leads(trial: Mounting, best: Mounting, width_deg: float) -> bool:
-        return fit_of(trial, width_deg) > fit_of(best, width_deg) + LEAD + 0.5 / math.sqrt(placed.places)
-
-    if placed.places < MIN_PLACES_FOR_A_POSE:
-        return Mounting(None if ap.heading_deg is None else Bearing(pose), is_elsewhere=not ap.position)
-    if placed.places < MIN_PLACES:
-        return found(None)
-    gains, are_needed = _gains(site, number, placed.with_signals(number))
-    best = found(gains if are_needed else None)
-    if gains is not None and not are_needed and leads(calibrated := found(gains), best, AGREE_DEG):
-        best = calibrated
-    if not ap.position or fit_of(best, CLOSE_DEG) > SOUND:
-        return best
-    moved = found(best.gains, anywhere=True)
-    is_far = moved.bearing and math.dist(moved.bearing.pose[:2], ap.position[:2]) > FAR_M
-    return moved if is_far and (leads(moved, best, AGREE_DEG) or leads(moved, best, CLOSE_DEG)) else best
+    def leads(self, trial: Mounting, best: Mounting, width_deg: float) -> bool:
+        noise = 0.5 / math.sqrt(self.some.places)
+        return self.fit_of(trial, width_deg) > self.fit_of(best, width_deg) + LEAD + noise
 
 
 def agreements(site: Site, number: int, placed: Placed, mounting: Mounting, width_deg: float = AGREE_DEG) -> Real:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from fpstream.kinds.kind import ApFit
 from fpstream.model.errors import StoreError
 from fpstream.pipeline.step import Pipeline
-from fpstream.pipeline.traffic import TrafficSample
+from fpstream.pipeline.traffic.sample import TrafficSample
 from fpstream.service.logs import log
 from fpstream.storage import traffic
 from fpstream.storage.samples import Retired
@@ -26,11 +26,14 @@ class TrafficKeeper:
         """Off also erases the stored sample."""
         if on == self._is_on:
             return
-        self._is_on, self._pipeline.traffic = on, await asyncio.to_thread(self._restored) if on else None
-        if not on:
-            async with self._file_lock:
-                with contextlib.suppress(OSError):
-                    traffic.remove(self._folder)
+        self._is_on = on
+        if on:
+            self._pipeline.traffic = await asyncio.to_thread(self._restored)
+            return
+        self._pipeline.traffic = None
+        async with self._file_lock:
+            with contextlib.suppress(OSError):
+                traffic.remove(self._folder)
 
     def retire(self, retired: list[Retired]) -> None:
         """An AP's traffic goes with its survey, once for each time that it is retired."""

@@ -1,4 +1,4 @@
-"""A bounded sample of live scans, for the map to learn from, and the rule for when it has something new to teach.
+"""A bounded sample of live scans, for the map to learn from.
 
 What leaves it has no device ids, no times and no order. A device adds a scan when it has moved, and once the sample is
 full, those that hold the most make way. So neither a chatty device nor a still one can take it over.
@@ -19,6 +19,7 @@ from fpstream.model.limits import traffic_scans
 from fpstream.model.numeric import Complex, Index, dtype_of
 from fpstream.model.observations import Observation, Scans, Traffic, Transmissions
 from fpstream.pipeline.liveness import members
+from fpstream.pipeline.traffic.progress import Progress
 
 MAX_BYTES = 32 << 20
 MOVED_M = 0.5, 2.0  # half a fix's r95, within these limits, is how far a device must move to add a scan
@@ -32,21 +33,7 @@ RESTORED_SHARE = 30  # how many scans the unknown device of a stored one is take
 MAX_ABSENT = 50  # APs that were not live, beyond which they are far away for the most part, and are not marked
 STRANGERS, RESTORED = "/new", "/stored"  # stand for devices on their first fix, and for unknown ones
 
-# An AP has news once it has this many readings, and again whenever those have grown by the factor.
-FIRST, FIRST_SINCE_A_CHANGE, FIRST_IF_SURVEYED = 6, 100, 1000
-GROWTH, GROWTH_WHEN_FULL = 2, 4
-FIRST_SCANS = 24
-SURVEYED_PLACES = 30
-URGENT_READINGS = 1000  # until an AP has been learned from this many, its news does not wait for the rebuild interval
-
-
-class Progress(Struct):
-    """Of one AP, in readings since it last changed."""
-
-    seen: int = 0
-    taught: int = 0  # when a map was last built
-    changes: int = 0  # in a row; each doubles the wait, since learning may be unable to mend it
-    retired_revision: int = 0  # of the survey, when it was last retired
+FIRST_SCANS = 24  # before which there is no news
 
 
 class _Trail(Struct, gc=False):
@@ -110,9 +97,7 @@ class TrafficSample:
 
     def forget(self, ap: int) -> None:
         """The AP has changed, so what it measured until now is of no use."""
-        before = self.progress[ap]
-        in_a_row = before.changes + (before.taught > 0) if before.seen < self._size else 0
-        self.progress[ap] = Progress(changes=max(in_a_row, 1), retired_revision=before.retired_revision)
+        self.progress[ap] = self.progress[ap].after_a_change(self._size)
         self._valid_from[ap] = self._last_change = self._added
         self._hungry_until = self._added + self._size
 
@@ -120,16 +105,8 @@ class TrafficSample:
         """For the map that has these fits."""
         if len(self._kept) < FIRST_SCANS:
             return False
-        for progress, fit in zip(self.progress, fits, strict=True):
-            is_surveyed = fit.places >= SURVEYED_PLACES and not progress.changes
-            first = FIRST_IF_SURVEYED if is_surveyed else FIRST
-            if progress.changes:
-                first = FIRST_SINCE_A_CHANGE << (progress.changes - 1)
-            growth = GROWTH_WHEN_FULL if is_surveyed or progress.taught > self._size else GROWTH
-            is_pressing = not is_surveyed and progress.taught < URGENT_READINGS
-            if progress.seen >= max(first, growth * progress.taught) and (is_pressing or not urgent):
-                return True
-        return False
+        pairs = zip(self.progress, fits, strict=True)
+        return any(progress.has_news(fit, self._size, urgent=urgent) for progress, fit in pairs)
 
     def lesson(self) -> "Lesson":
         """Quick. From now on, only further scans are news."""

@@ -1,0 +1,1 @@
+"""Live scans, kept for the map to learn from."""
