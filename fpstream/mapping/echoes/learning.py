@@ -12,7 +12,7 @@ from fpstream.model.antenna import steering_vectors
 from fpstream.model.numeric import Complex, Real
 from fpstream.radiomap.echoes import MAX_IMAGES
 
-LEAST_GAIN, LEAST_GAIN_A_PLACE = 14.0, 0.03  # nats, for a mirror to stay: it is the best of thousands
+LEAST_GAIN, LEAST_GAIN_A_PLACE = 5.0, 0.03  # nats, for a mirror to stay
 FAILURES = 2  # mirrors in a row that do not, after which the search ends
 PROMISE = 0.25  # of that gain, that a mirror must show on the search's coarse grid to be tried
 FIRST_DIFFUSE = 0.02

@@ -28,7 +28,8 @@ PROOF, LESSER_PROOF = 10.0, 3.0
 STRIDE = 0.6  # of the likeliest skew: the rest is found next time, where too much would upset the others
 TANGLED = 7.0  # over the APs other than the most suspect: several have lags of their own
 CROSS_TALK_S, DOUBT_A_SKEW = 0.1, 3.0  # what one AP's lag feigns in the others; the doubt that any more gives
-DOUBT_A_LAG = 0.8  # of the APs' mean lag, where several have one
+LEFT_OF_A_LAG_S = 0.025  # too little to be found
+DOUBT_A_LAG = 1.4  # of the APs' mean lag, where several have one
 LEAST_SEQ_LAG_S = 0.1  # a seeming lag that is looked into
 MOST_DOUBT_S, DOUBT_KEPT = 0.5, 0.95  # of every scan's time while lags are being found; from one second to the next
 
@@ -109,6 +110,8 @@ class Skews:
         if others.sum() > TANGLED / 2:
             doubt_s = DOUBT_A_SKEW * (np.average(np.abs(skews_s), weights=others) - CROSS_TALK_S)
             self._paces.doubt_s = max(self._paces.doubt_s, min(float(doubt_s), MOST_DOUBT_S))
+        if lags_s.any():
+            self._paces.doubt_s = max(self._paces.doubt_s, LEFT_OF_A_LAG_S)
         if np.count_nonzero(lags_s) > 1:  # they may well share some more, which nothing shows
             self._paces.doubt_s = max(self._paces.doubt_s, min(DOUBT_A_LAG * float(lags_s.mean()), MOST_DOUBT_S))
         # That one AP is ahead of all the others is less likely than that it lags.
