@@ -26,6 +26,7 @@ from fpstream.tables.scans import read_table
 from fpstream.tables.site import read_site
 from fpstream.tables.survey import write_survey
 
+NOISE_DRAWS = 5
 DRAWS = 3  # of a fifth of the survey's places
 
 
@@ -77,9 +78,9 @@ def tables(folder: Path) -> None:
         for name, flags in (("poses alone", ()), ("with --traffic", ("--traffic", survey_file))):
             report(f"  {name}", [evaluate(test_file, None, aps, *flags)[0]], [best], "no survey")
     if (folder / "paths.npz").exists():
-        traced = Traced(folder)
-        for name, its in zip(("as snapshots", "their angles alone"), traced.scores(traced.tested), strict=True):
-            report(f"  {name}", [its], [best], f"{its.fixed:.1%} fixed")
+        runs = [(traced := Traced(folder, seed)).scores(traced.tested) for seed in range(NOISE_DRAWS)]
+        for name, its in zip(("as snapshots", "their angles alone"), zip(*runs, strict=True), strict=True):
+            report(f"  {name}", list(its), [best], f"by draw of the noise: {[one.mean_m for one in its]}")
     place = np.unique(np.column_stack([survey.xy, survey.floor]), axis=0, return_inverse=True)[1].ravel()
     scores, bests = [], []
     for seed in range(DRAWS):
