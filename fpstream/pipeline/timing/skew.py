@@ -29,9 +29,9 @@ STRIDE = 0.6  # of the likeliest skew: the rest is found next time, where too mu
 TANGLED = 7.0  # over the APs other than the most suspect: several have lags of their own
 CROSS_TALK_S, DOUBT_A_SKEW = 0.1, 3.0  # what one AP's lag feigns in the others; the doubt that any more gives
 LEFT_OF_A_LAG_S = 0.025  # too little to be found
-DOUBT_A_LAG = 1.4  # of the APs' mean lag, where several have one
+DOUBT_A_LAG = 2.2  # of the APs' mean lag, where several have one
 LEAST_SEQ_LAG_S = 0.1  # a seeming lag that is looked into
-MOST_DOUBT_S, DOUBT_KEPT = 0.5, 0.95  # of every scan's time while lags are being found; from one second to the next
+MOST_DOUBT_S, DOUBT_KEPT = 0.6, 0.95  # of every scan's time while lags are being found; from one second to the next
 
 
 class Trial(Record, gc=False):
