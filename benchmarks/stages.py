@@ -118,7 +118,7 @@ def warehouse(columns: int, rows: int) -> None:
         directions = Direction.rows(finder_for(Array("uca", 8))(iq).directions)
         for row, rssi_dbm, found in zip(near, rssi, directions, strict=True):
             if not np.isnan(rssi_dbm):
-                scans[row] += [Observation(n, RSSI.number, rssi_dbm), *angles_of(found, n)]
+                scans[row] += [Observation(n, RSSI.number, rssi_dbm), *angles_of(found, n, elements=0)]
     survey = Survey([str(n) for n in range(len(xy))], [""] * len(xy), xy, np.zeros(len(xy), np.int64), Scans.of(scans))
     build_s, radio_map = timed(lambda: build_map(config.site, survey))
     peak_mb = float("nan")

@@ -6,7 +6,7 @@ full, those that hold the most make way. So neither a chatty device nor a still 
 
 import random
 import zlib
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Mapping, Sequence
 from math import dist, inf
 
@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from fpstream.kinds.kind import ApFit
 from fpstream.model.fixes import Fix
-from fpstream.model.limits import traffic_scans
+from fpstream.model.limits import MAX_APS, traffic_scans
 from fpstream.model.numeric import Complex, Index, dtype_of
 from fpstream.model.observations import Observation, Scans, Traffic, Transmissions
 from fpstream.pipeline.liveness import members
@@ -167,22 +167,43 @@ class Lesson(Struct):
     valid_from: dict[int, int]
 
     def traffic(self) -> Traffic:
-        """Slow, and safe on another thread. The signals are as the arrays gave them, with no gains."""
-        shuffled = sorted(self.kept, key=lambda kept: zlib.crc32(kept.observations))  # a seeded shuffle could be undone
-        scans, signals = [], list[Complex]([np.empty(0, np.complex64)])
-        for kept in shuffled:
-            stale = {ap for ap, first in self.valid_from.items() if kept.number < first}
-            rest, scan = np.frombuffer(kept.signals, np.complex64), []
-            for observation in Observation.rows(np.frombuffer(kept.observations, dtype_of(Observation))):
-                signal, rest = rest[: observation.signal_size], rest[observation.signal_size :]
-                if observation.ap not in stale:
-                    scan.append(observation)
-                    gains = kept.gains.get(observation.ap) if len(signal) else None
-                    signals.append(signal if gains is None else (signal.reshape(-1, len(gains)) / gains).ravel())
-            absent = set(members(kept.absent)) if kept.absent.bit_count() <= MAX_ABSENT else set()
-            scans.append(scan + [Observation.unknown(ap) for ap in (stale | absent) - {one.ap for one in scan}])
-        velocity = np.reshape([kept.velocity for kept in shuffled], (-1, 2))
-        return Traffic(Scans.of(scans, np.concatenate(signals).astype(np.complex64)), velocity)
+        """Safe on another thread. The signals are as the arrays gave them, with no gains."""
+        kept = sorted(self.kept, key=lambda one: zlib.crc32(one.observations))  # a seeded shuffle could be undone
+        layout = dtype_of(Observation)
+        scans = Scans(
+            start=np.cumsum([0, *(len(one.observations) // layout.itemsize for one in kept)]),
+            observations=np.frombuffer(bytearray().join(one.observations for one in kept), layout),
+            signals=np.frombuffer(bytearray().join(one.signals for one in kept), np.complex64),
+        )
+        _undo_gains(scans, [one.gains for one in kept])
+        return Traffic(self._with_what_is_unknown(scans, kept), np.reshape([one.velocity for one in kept], (-1, 2)))
+
+    def _with_what_is_unknown(self, scans: Scans, kept: list[_Kept]) -> Scans:
+        """An AP was neither heard nor silent before it changed, or while it was not live."""
+        stale = [(n, ap) for ap, first in self.valid_from.items() for n, one in enumerate(kept) if one.number < first]
+        absent = [
+            (n, ap)
+            for n, one in enumerate(kept)
+            if 0 < one.absent.bit_count() <= MAX_ABSENT
+            for ap in members(one.absent)
+        ]
+        stale_keys, absent_keys = (np.array(pairs, int).reshape(-1, 2) @ (MAX_APS, 1) for pairs in (stale, absent))
+        scans = scans.keep(~np.isin(scans.owner * MAX_APS + scans.ap, stale_keys))
+        unknown = np.setdiff1d(np.append(stale_keys, absent_keys), scans.owner * MAX_APS + scans.ap)
+        return scans.with_unknown(*np.divmod(unknown, MAX_APS))
+
+
+def _undo_gains(scans: Scans, gains: list[Mapping[int, Complex]]) -> None:
+    """In place. `gains` are each scan's, and few of them differ."""
+    sizes, maps = scans.observations["signal_size"], {id(its): its for its in gains}
+    firsts, alike = sizes.cumsum() - sizes, defaultdict[tuple[int, int, int], list[int]](list)
+    chosen = np.flatnonzero(sizes)
+    columns = (column[chosen].tolist() for column in (scans.owner, scans.ap, sizes, firsts))
+    for owner, ap, size, first in zip(*columns, strict=True):
+        alike[id(gains[owner]), ap, size].append(first)
+    for (key, ap, size), its_firsts in alike.items():
+        if (its := maps[key].get(ap)) is not None:
+            scans.signals[np.add.outer(its_firsts, np.arange(size))] /= np.tile(its, size // len(its))
 
 
 def _as_bytes(scans: Scans) -> list[tuple[bytes, bytes]]:
