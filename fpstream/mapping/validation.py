@@ -174,8 +174,11 @@ def _by_place(place: Index, values: Real) -> Real:
 def _weights(radio_map: RadioMap) -> list[_Weight]:
     """RSSI's correlation comes first, since the hearing terms are weighed by it."""
     others = [kind for kind in LEADING_KINDS if kind is not RSSI and radio_map.knows[:, kind.number].any()]
+    rssi_steps = RSSI.correlation_steps
+    if len(radio_map.echoes.images):  # beside signals, a higher one wins only by chance, and blunts fixes from RSSI
+        rssi_steps = tuple(step for step in rssi_steps if step <= RSSI.correlation)
     return [
-        _Weight(RSSI.correlation_steps, kind=RSSI),
+        _Weight(rssi_steps, kind=RSSI),
         *(_Weight(steps, field) for field, steps in HEARING_STEPS.items()),
         *(_Weight(kind.correlation_steps, kind=kind) for kind in others),
     ]
