@@ -175,7 +175,9 @@ class Rig:
     def surveyed(cls, scene, points=120, config=None, world=None):
         config, world = config or config_of(scene), world or World(scene)
         messages = (
-            [s for floor in scene.floors for s in world.survey(world.grid_points(points), 3, floor)] if points else []
+            [s for floor in scene.floors for s in world.survey(world.grid_points(points, floor), 3, floor)]
+            if points
+            else []
         )
         survey = stored(config.site, messages)
         return cls(scene, config, build_map(config.site, survey), survey=survey)
@@ -249,7 +251,7 @@ class Rig:
         results = Results()
         for _ in range(rounds):
             self.world.step(11)
-            self.world.xy = self.world.random_points(len(self.world.devices))
+            self.world.scatter()
             self.feed(self.world.messages(1000), results)
         return results
 

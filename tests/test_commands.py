@@ -145,7 +145,7 @@ def test_the_python_api_always_answers_takes_numpy_numbers_and_names_what_is_wro
     assert locator.locate({"ap1": {"iq": bytes(range(64)), "shape": (np.int64(8), np.int64(1))}}, 7).device == "7"
     for arguments, cause in (
         ([{"ap9": {"rssi": -60}}], "'ap9' is not an AP"),
-        ([{"ap1": {}}], "needs rssi, aoa or iq"),
+        ([{"ap1": {}}], "needs rssi, aoa, range, beams or iq"),
         ([{"ap1": {"iq": np.zeros((8, 4), complex)}}], "all zero"),
         ([readings, "cart", np.nan], "t is nan"),
         ([{"ap1": None}], "must map each AP"),

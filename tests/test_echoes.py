@@ -15,7 +15,6 @@ from fpstream.mapping.echoes.shares import images_of
 from fpstream.model import site as model
 from fpstream.model.antenna import element_positions
 from fpstream.model.geometry import Pose
-from fpstream.model.matrix import Vector
 from rig import Rig
 
 ARRAYS = model.Array("ula", 8), model.Array("ura", rows=3, columns=4), model.Array("uca", 6)
@@ -48,7 +47,7 @@ class Case:
     def scored(self, xy):
         room = scoring.room_for(len(self.elements))
         return scoring.score(
-            self.signal.ravel(), self.elements, images_of(self.optics).view(np.recarray), self.shares, Vector(*xy), room
+            self.signal.ravel(), self.elements, images_of(self.optics).view(np.recarray), self.shares, (*xy, 0.0), room
         )
 
 

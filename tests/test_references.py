@@ -211,7 +211,7 @@ def tracked(header, times_s, xy, covs):
     rows = Estimate.zeros(len(xy))
     rows["found"], rows["x_m"], rows["y_m"] = True, *xy.T
     rows["cov"] = [(xx, xy, yy) for (xx, xy), (_, yy) in covs]
-    tracker = Tracker(header, [SavedTrack.new("cart")] * len(xy), Timing.array(map(Timing, times_s)))
+    tracker = Tracker(header, [SavedTrack.new("cart")] * len(xy), Timing.array(map(Timing, times_s)), np.ones(len(xy)))
     return tracker.update(Estimates(rows, np.full((len(xy), 2), 0.5), Residual.zeros(0)))
 
 

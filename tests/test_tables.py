@@ -85,7 +85,7 @@ def test_an_error_gives_the_file_the_row_and_the_column(saved, text, message):
 
 
 def test_another_layout_is_read_by_naming_its_columns_and_its_sentinel(saved):
-    layout = Layout("LONGITUDE", "LATITUDE", "FLOOR", rssi_columns="WAP*", not_heard=100)
+    layout = Layout("LONGITUDE", "LATITUDE", "FLOOR", rssi_columns="WAP*", not_heard=(100,))
     table = read_table(saved("WAP001,WAP002,LONGITUDE,LATITUDE,FLOOR,USERID\n100,-80,-7541.26,4864920.7,2,5\n"), layout)
     assert content(table) == [(-7541.26, 4864920.7, 2, {"wap002": (-80, None)})]
 

@@ -102,7 +102,7 @@ def test_both_sample_formats_are_row_major_with_i_then_q():
     [
         ("ap1/a", {"rssi": 100}, "rssi"),
         ("ap1/a", {"rssi": math.nan}, "rssi"),
-        ("ap1/a", {"seq": 1}, "needs rssi, aoa or iq"),
+        ("ap1/a", {"seq": 1}, "needs rssi, aoa, range, beams or iq"),
         ("ap1/a", {"iq": IQ.tobytes()}, "needs a shape"),
         ("ap1/a", {"iq": IQ.tobytes(), "shape": [8, 3]}, "128 bytes"),
         ("ap1/a", {"iq": IQ.tobytes(), "shape": [4, 4]}, "the array of ap1 has 8"),

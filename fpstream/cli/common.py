@@ -21,7 +21,13 @@ from fpstream.model.errors import FpstreamError
 ConfigFile = Annotated[Path, Parameter(help="The config file.", env_var="FPSTREAM_CONFIG")]
 Positive = Annotated[float, Parameter(validator=validators.Number(gt=0, lt=1e9))]
 Count = Annotated[int, Parameter(validator=validators.Number(gte=0, lte=1_000_000))]
-Height = Annotated[float, Parameter(help="How high devices are carried.", validator=validators.Number(gte=0, lte=100))]
+Height = Annotated[
+    float | None,
+    Parameter(
+        help="How high devices are carried. By default as the survey's z, else 1.2.",
+        validator=validators.Number(gte=0, lte=100),
+    ),
+]
 DEFAULT_CONFIG = Path("config.toml")
 
 

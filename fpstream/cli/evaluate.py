@@ -32,7 +32,7 @@ def evaluate(
     track: Track = False,
     json: bool = False,
     plot: Path | None = None,
-    device_height_m: Height = 1.2,
+    device_height_m: Height = None,
     layout: Columns = Layout(),
 ) -> None:
     """Score fixes against a table's true positions. With no test table, cross-validate the survey by whole places.
@@ -68,7 +68,14 @@ def evaluate(
     if json:
         print(msgspec.json.encode(scores if len(scores) > 1 else scores[0]).decode())
     else:
-        show(["", *methods], [[label, *(_cell(s, name) for s in scores)] for name, label in LABELS.items()])
+        show(
+            ["", *methods],
+            [
+                [label, *(_cell(s, name) for s in scores)]
+                for name, label in LABELS.items()
+                if name != "mean_z_m" or truth.z is not None
+            ],
+        )
     if draw_errors:
         draw_errors(plot, results, truth, site.aps)
 
@@ -80,6 +87,7 @@ LABELS = {
     "median_m": "median, m",
     "p75_m": "75th percentile, m",
     "p95_m": "95th percentile, m",
+    "mean_z_m": "mean error in height, m",
     "floor_hit_rate": "floor hit rate",
     "coverage": "inside the 95% ellipse",
     "mean_r95_m": "mean r95, m",

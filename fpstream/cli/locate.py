@@ -21,7 +21,6 @@ from fpstream.tables.scans import read_table
 from fpstream.tables.site import read_site, read_traffic
 
 COLUMNS = "x", "y", "floor", "r95_m", "crlb_m", "cov_xx", "cov_xy", "cov_yy"
-TRACKED_COLUMNS = *COLUMNS, "vx", "vy"
 
 if TYPE_CHECKING:
     Method = str
@@ -58,7 +57,7 @@ def locate(
     traffic: TrafficFile = None,
     method: Method = DEFAULT,
     track: Track = False,
-    device_height_m: Height = 1.2,
+    device_height_m: Height = None,
     layout: Columns = Layout(),
 ) -> None:
     """Locate each row of a table, and write CSV to standard output: one row for each, empty where there is no fix.
@@ -75,10 +74,10 @@ def locate(
     locator = built(site, samples, read_traffic(traffic, site, layout)).using(method)
     with progress("Locating", len(table.rows)) as advance:
         fixes = locate_table(locator, table, track=track, advance=advance)
-    columns = TRACKED_COLUMNS if track else COLUMNS
+    columns = [*COLUMNS, *(("vx", "vy") if track else ()), "z", "z_sd"]
     print(",".join(columns))
-    for fix in fixes:
-        cells = _cells(fix) if fix else {}
+    for scan in table.scan_of_row.tolist():
+        cells = _cells(fix) if (fix := fixes[scan]) else {}
         sys.stdout.write(",".join(cells.get(column, "") for column in columns) + "\n")
 
 
@@ -93,6 +92,8 @@ def _cells(fix: Fix) -> dict[str, str]:
         "cov_xx": f"{xx:.6g}",
         "cov_xy": f"{xy:.6g}",
         "cov_yy": f"{yy:.6g}",
+        "z": f"{fix.z:.3f}",
+        "z_sd": f"{fix.z_sd:.3f}",
         "vx": f"{fix.vx:.3f}",
         "vy": f"{fix.vy:.3f}",
     }

@@ -100,4 +100,7 @@ def _scene_of(config: Config) -> fpsim.Scene:
         for ap in site.aps
     ]
     scene = {"ap": aps, "corner_m": (x0, y0), "size_m": (x1 - x0, y1 - y0), "device_height_m": site.device_height_m}
-    return msgspec.convert(scene, fpsim.Scene)
+    floors = [
+        {key: value for key, value in msgspec.to_builtins(floor).items() if value is not None} for floor in site.floors
+    ]
+    return msgspec.convert(scene | {"floor": floors}, fpsim.Scene)

@@ -42,15 +42,17 @@ def import_(
     """
     settings = load_config(config)
     site = settings.site
-    table, unknown = read_table(file, layout).indexed_by(site.ap_ids)
+    table, unknown = read_table(
+        file, layout if layout.origin else layout.about(settings.site_table.origin), is_survey=True
+    ).indexed_by(site.ap_ids)
     if unknown:
         fix = "Add each as [[ap]], or start a config with `fpstream init --aps-from`"
         raise TableError(f"{file}: {config} has no AP {some(unknown)}. {fix}.")
     if not table.rows:
         raise TableError(f"{file}: there are no rows below the header.")
-    for row, (x, y) in zip(table.rows, table.survey.xy.tolist(), strict=True):
+    for row, (x, y), floor in zip(table.rows, table.survey.xy.tolist(), table.survey.floor.tolist(), strict=True):
         try:
-            check_place(site, x, y)
+            check_place(site, x, y, floor)
         except BadMessageError as error:
             raise TableError(
                 f'{file}, row {row}, columns "{layout.x_column}" and "{layout.y_column}": {error}.'

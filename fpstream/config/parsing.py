@@ -67,10 +67,16 @@ def _follow(path: str, tables: dict[str, Any]) -> _Place:
         else:
             expected = getattr(expected, "item_type", expected)
             if isinstance(value, dict):
-                words.append(f'"{value["id"]}"' if "id" in value else f"number {int(index) + 1}")
+                words.append(_name_of(value, int(index)))
         tables_among = (option for option in getattr(expected, "types", ()) if hasattr(option, "fields"))
         expected = next(tables_among, expected)
     return _Place(words, value, expected)
+
+
+def _name_of(table: dict[str, Any], index: int) -> str:
+    if "id" in table:
+        return f'"{table["id"]}"'
+    return str(table["number"]) if "number" in table else f"table {index + 1}"
 
 
 def _reworded(cause: str, place: _Place) -> str:
@@ -84,6 +90,8 @@ def _reworded(cause: str, place: _Place) -> str:
         return f"{place.value!r} is not known. Use one of {', '.join(map(repr, place.expected.values))}"
     if "matching regex" in cause and limits.ID_PATTERN in cause:
         return f"{place.value!r} is not allowed. Use 1 to 64 letters, digits, '_', ':' or '-'"
+    if "matching regex" in cause and place.words[-1] == "id":
+        return f"{place.value!r} is not allowed. Use an id, with * for any characters and ? for any one"
     if "matching regex" in cause:
         return f"{place.value!r} is not a path. Name one, or remove the key"
     if cause.startswith("Expected"):

@@ -6,11 +6,28 @@ from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 from msgspec import Meta, field
+from msgspec.structs import replace
 
+from fpstream.config.floors import around_the_outlines, check_floors, check_polygon, has_credible_size
 from fpstream.estimators.methods import Matching
 from fpstream.model.limits import ID_PATTERN, MAX_APS  # by name: within Config, `limits` is a field
-from fpstream.model.site import AccessPoint, Floor, Id, Metres, Origin, Seconds, Site, Strict, Zone
+from fpstream.model.site import (
+    AccessPoint,
+    DeviceTable,
+    Floor,
+    FloorTable,
+    Height,
+    Id,
+    Metres,
+    Origin,
+    Seconds,
+    Site,
+    Strict,
+    Zone,
+)
 from fpstream.pipeline.settings import MAX_DEVICES, Grouping, Settings, Thinning, Tracking
+
+MAX_PATTERNS = 200  # each new device is tried against all of them
 
 Prefix = Annotated[str, Meta(pattern=rf"\A{ID_PATTERN}(/{ID_PATTERN}){{0,7}}\Z")]
 File = Annotated[str, Meta(pattern=r"\A[^\x00]+\Z")]
@@ -98,11 +115,11 @@ class FloorPlan(Strict, frozen=True):
 
 class SiteTable(Strict, frozen=True):
     bounds: tuple[Metres, Metres, Metres, Metres] | None = None
-    device_height_m: Annotated[float, Meta(ge=0, le=100)] = 1.2
+    device_height_m: Height = 1.2
     origin: Origin | None = None
 
     def __post_init__(self) -> None:
-        if self.bounds and not all(0.5 <= self.bounds[n + 2] - self.bounds[n] <= 1e4 for n in (0, 1)):
+        if self.bounds and not has_credible_size(self.bounds):
             raise ValueError("bounds must be [x_min, y_min, x_max, y_max] in metres, 0.5 m to 10 km a side")
 
 
@@ -147,6 +164,8 @@ class Config(Strict, frozen=True):
     aps: Annotated[tuple[AccessPoint, ...], Meta(min_length=1, max_length=MAX_APS)] = field(name="ap")
     site_table: SiteTable = field(default=SiteTable(), name="site")
     zones: Annotated[tuple[Zone, ...], Meta(max_length=10_000)] = field(default=(), name="zone")
+    floors: tuple[FloorTable, ...] = field(default=(), name="floor")
+    devices: Annotated[tuple[DeviceTable, ...], Meta(max_length=100_000)] = field(default=(), name="device")
     plans: tuple[FloorPlan, ...] = field(default=(), name="plan")
     mqtt: Mqtt = Mqtt()
     storage: Storage = Storage()
@@ -163,20 +182,22 @@ class Config(Strict, frozen=True):
     home_assistant: HomeAssistant | None = None
 
     def __post_init__(self) -> None:
-        for name, items in (("ap", self.aps), ("zone", self.zones)):
+        for name, items in (("ap", self.aps), ("zone", self.zones), ("device", self.devices)):
             if twice := [item for item, count in Counter(item.id for item in items).items() if count > 1]:
                 raise ValueError(f'two [[{name}]] tables have id "{twice[0]}". Give each its own')
+        if sum(device.is_pattern for device in self.devices) > MAX_PATTERNS:
+            raise ValueError(f"more than {MAX_PATTERNS} [[device]] tables have a pattern. Use fewer and wider ones")
         if self.workers and not self.mqtt.url:
             raise ValueError("[workers] needs a broker that all of them share. Add [mqtt] url")
         for zone in self.zones:
-            import shapely  # noqa: PLC0415 - only a site with zones pays for this import
-
-            if not (polygon := shapely.Polygon(zone.polygon)).is_valid or polygon.area == 0:
-                raise ValueError(f'zone "{zone.id}": polygon crosses itself or has no area. List its corners in order')
+            check_polygon(zone.polygon, f'zone "{zone.id}": polygon')
+        if self.floors:
+            check_floors(self.site, self.zones)
 
     @property
     def site(self) -> Site:
-        return Site(self.aps, self.site_table.bounds, self.site_table.device_height_m)
+        site = Site(self.aps, self.site_table.bounds, self.site_table.device_height_m, self.floors)
+        return site if site.bounds or not self.floors else replace(site, bounds=around_the_outlines(site))
 
     @property
     def pipeline(self) -> Settings:
@@ -189,6 +210,7 @@ class Config(Strict, frozen=True):
             tracking=self.tracking,
             thinning=self.output,
             max_devices=self.limits.devices,
+            devices=self.devices,
         )
 
 

@@ -4,12 +4,15 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from fpstream.estimators.protocol import Hint
 from fpstream.kinds import KINDS, RSSI
+from fpstream.kinds.ideal import View
+from fpstream.kinds.kind import ApFit
 from fpstream.model.compiling import jitable
 from fpstream.model.matrix import Vector
-from fpstream.model.numeric import Index, Mask, Real, Record, Records
+from fpstream.model.numeric import Float32, Index, Mask, Real, Record, Records
 from fpstream.model.observations import Observation
 from fpstream.radiomap.map import RadioMap
 
@@ -24,6 +27,14 @@ class ErrorModel(Record, gc=False):
     period: float
     stray_density: float
     correlation: float
+    is_sweep: bool
+
+
+class Gap(Record, gc=False):
+    """From a cell to the nearest in which one can be."""
+
+    distance_m: Float32
+    log_prior: Float32  # of that one
 
 
 class Model(NamedTuple):
@@ -35,10 +46,15 @@ class Model(NamedTuple):
     paths: Records
     log_prior: Real
     support: Real
+    gaps: Records  # (floors, nx, ny) of Gap; empty unless the map has edges
     log_silence: Real  # (floors, nx, ny) the log of the chance that no live AP hears a device there
     live: Mask  # (APs,)
     trusted: Mask  # (APs, kinds)
     kinds: Records  # of ErrorModel
+    views: Records  # (APs,) of View
+    planes_m: Real  # (floors,) the elevation of the height that the cells are drawn for,
+    plane_m: float  # and that height
+    sees_height: bool
     x_m: float  # of the grid's corner
     y_m: float
     cell_m: float
@@ -51,7 +67,10 @@ class Model(NamedTuple):
 def model_of(radio_map: RadioMap) -> Model:
     """With no AP live or trusted yet."""
     header, cells, trust = radio_map.header, radio_map.cells, radio_map.header.trust
-    kinds = (ErrorModel(kind.lead.number, kind.period, kind.stray_density, trust.correlation(kind)) for kind in KINDS)
+    kinds = (
+        ErrorModel(kind.lead.number, kind.period, kind.stray_density, trust.correlation(kind), kind.is_sweep)
+        for kind in KINDS
+    )
     return Model(
         reaches=cells.reaches,
         layers=cells.layers,
@@ -59,10 +78,15 @@ def model_of(radio_map: RadioMap) -> Model:
         paths=cells.paths,
         log_prior=cells.log_prior,
         support=cells.support,
+        gaps=_gaps(cells.log_prior, header.grid.cell_m) if header.has_edges else Gap.zeros((0, 0, 0)),
         log_silence=np.zeros(header.grid.shape),
         live=np.zeros(len(header.ap_ids), bool),
         trusted=np.zeros((len(header.ap_ids), len(KINDS)), bool),
         kinds=ErrorModel.array(kinds),
+        views=View.array(map(_view, header.fits)),
+        planes_m=np.add(header.heights.elevations_m, float(header.heights.plane_m)),
+        plane_m=float(header.heights.plane_m),
+        sees_height=header.heights.highest_m > 0,
         x_m=float(header.grid.x),
         y_m=float(header.grid.y),
         cell_m=float(header.grid.cell_m),
@@ -71,6 +95,32 @@ def model_of(radio_map: RadioMap) -> Model:
         heard_weight=float(trust.heard_weight),
         silence_weight=float(trust.silence_weight),
     )
+
+
+def _view(fit: ApFit) -> View:
+    if not (point := fit.viewpoint):
+        return View(False, False, 1.0, np.zeros(3), np.eye(3))
+    return View(True, point.is_line, point.sign, np.array(point.position), np.array(point.axes))
+
+
+def _gaps(log_prior: Real, cell_m: float) -> Records:
+    gaps = Gap.zeros(log_prior.shape)
+    for its_gaps, its_prior in zip(gaps, log_prior, strict=True):
+        distance_cells, nearest = scipy.ndimage.distance_transform_edt(np.isinf(its_prior), return_indices=True)
+        its_gaps["distance_m"] = distance_cells * cell_m
+        its_gaps["log_prior"] = its_prior[tuple(nearest)]
+    return gaps
+
+
+class Spot(NamedTuple):
+    """A square of floor whose centre lies in cell (i, j)."""
+
+    floor_index: int
+    i: int
+    j: int
+    dx_m: float  # from the cell's centre
+    dy_m: float
+    blur_m2: float  # the variance of a point in the square, along one side
 
 
 class Witness(Record, gc=False):
@@ -96,6 +146,8 @@ class Evidence(NamedTuple):
     velocity: Vector = Vector(0.0, 0.0)
     velocity_variance: float = 0.0
     new_within_s: float = 0.0
+    rise_m: float = 0.0  # of the device, above the map's plane
+    rise_variance: float = 0.0
 
 
 def room_for(observations: int) -> Evidence:
@@ -117,7 +169,7 @@ def is_usable(model: Model, observation: Observation) -> bool:
 
 @jitable
 def gather(model: Model, scan: Records, hint: Hint, room: Evidence) -> Evidence:
-    witnesses = 0
+    witnesses = kinds = 0
     for k in range(len(scan)):
         observation: Observation = scan[k]
         if k == 0 or observation.ap != scan[k - 1].ap:
@@ -128,13 +180,14 @@ def gather(model: Model, scan: Records, hint: Hint, room: Evidence) -> Evidence:
             witnesses += 1
         witness = room.witnesses[witnesses - 1]
         if is_usable(model, observation):
+            kinds |= 1 << observation.kind
             witness.has_heard = True
             if observation.kind == RSSI_NUMBER:
                 witness.strength_dbm = observation.value
 
     used = 0
     for kind in range(len(model.kinds)):
-        for k in range(len(scan)):
+        for k in range(len(scan) if kinds >> kind & 1 else 0):
             if scan[k].kind == kind and is_usable(model, scan[k]):
                 room.observations[used] = scan[k]
                 used += 1
@@ -156,4 +209,6 @@ def gather(model: Model, scan: Records, hint: Hint, room: Evidence) -> Evidence:
         velocity=Vector(hint.vx, hint.vy),
         velocity_variance=hint.velocity_variance,
         new_within_s=hint.new_within_s,
+        rise_m=0.0 if math.isnan(hint.height_m) else hint.height_m - model.plane_m,
+        rise_variance=hint.height_variance,
     )

@@ -7,16 +7,14 @@ explains one best, and σ² is its noise between repeats.
 import math
 from typing import NamedTuple
 
-import numpy as np
-
-from fpstream.estimators.evidence import RSSI_NUMBER, ErrorModel, Evidence, Model, is_usable
-from fpstream.estimators.likelihood import Spot, fit_offset, miss_of, paths_at, spot_then
-from fpstream.estimators.protocol import Estimate, News, Residual
+from fpstream.estimators.evidence import RSSI_NUMBER, ErrorModel, Evidence, Model, Spot, is_usable
+from fpstream.estimators.likelihood import LEAST_SHARE, fit_offset, gradient_of, lift_at, miss_of, paths_at, spot_then
+from fpstream.estimators.protocol import Estimate, HeightEvidence, News, Residual
 from fpstream.kinds.paths import Path
 from fpstream.model.antenna import end_fire_stretch
 from fpstream.model.compiling import jitable
 from fpstream.model.maths import TINY, student_t, student_t_weight
-from fpstream.model.matrix import Symmetric, Vector, apply, dot, information, isotropic, plus, store
+from fpstream.model.matrix import Symmetric, Vector, apply, dot, information, inverse, isotropic, plus, store
 from fpstream.model.numeric import Records
 from fpstream.model.observations import Observation
 from fpstream.radiomap.cells import Layer
@@ -26,6 +24,8 @@ USUALLY_DIRECT = 0.5  # the direct path's weight above which a residual against 
 PRIOR_OBSERVATIONS = 1.0  # with a misfit of 1, so that a scan of one or two cannot seem to fit perfectly
 OWN_PRIOR_OBSERVATIONS = 1.5  # with a misfit of 0, so that one stray angle cannot make a device look lost
 LEAST_SEEN = 0.25  # the leverage is rough, and an outlier has none
+ANYWHERE_M = 10.0
+LEAST_STEEPNESS = 0.25  # of an observation's slope upwards, beside that in the plane, for it to witness the height
 NO_WEIGHT = 1e-9
 
 
@@ -33,6 +33,7 @@ class _Match(NamedTuple):
     """The path that explains an observation best."""
 
     gradient: Vector
+    slope_z: float
     surprise: float  # e² / σ² − 2 log(its share of the paths' weight): a rare path is a surprise too
     is_stray: bool  # a stray explains it better still
     expected: float  # the paths' whole weight
@@ -45,9 +46,12 @@ class _Match(NamedTuple):
 
 
 @jitable
-def _match(model: Model, spot: Spot, observation: Observation, shift: float) -> _Match:
+def _match(model: Model, evidence: Evidence, spot: Spot, observation: Observation, shift: float) -> _Match:
     errors: ErrorModel = model.kinds[observation.kind]
     rows = paths_at(model, spot, observation)
+    if errors.is_sweep:  # each feature has a path of its own
+        rows = range(rows.start + observation.sector, min(rows.start + observation.sector + 1, rows.stop))
+    lift = lift_at(model, evidence, spot, observation, model.sees_height)
     gradient = direct_gradient = Vector(0.0, 0.0)
     direct_spread = best_variance = 1.0
     best_density = all_density = best_error = expected = 0.0
@@ -55,12 +59,12 @@ def _match(model: Model, spot: Spot, observation: Observation, shift: float) -> 
     direct_error = math.nan
     for row in rows:
         path: Path = model.paths[row]
-        error, variance = miss_of(path, spot, observation, errors.period)
+        error, variance = miss_of(path, lift, evidence, spot, observation, errors.period)
         error -= shift
         expected += path.weight
         if row == rows.start and path.weight > USUALLY_DIRECT:
             direct_error, direct_spread = error, math.sqrt(variance)
-            direct_gradient = Vector(np.float64(path.slope_x), np.float64(path.slope_y))
+            direct_gradient = gradient_of(path, lift)
         density = path.weight * student_t(error, variance)
         all_density += density
         if density > best_density:
@@ -68,7 +72,7 @@ def _match(model: Model, spot: Spot, observation: Observation, shift: float) -> 
             best_weight = path.weight
             best_variance = variance
             best_error = error
-            gradient = Vector(np.float64(path.slope_x), np.float64(path.slope_y))
+            gradient = gradient_of(path, lift)
     surprise = best_error**2 / best_variance + 2 * math.log((expected + NO_WEIGHT) / best_weight)
     stray_density = (1 - expected) * errors.stray_density
     is_stray = best_density <= stray_density
@@ -76,6 +80,7 @@ def _match(model: Model, spot: Spot, observation: Observation, shift: float) -> 
     surprise = min(surprise, MAX_SURPRISE)
     return _Match(
         gradient=gradient,
+        slope_z=lift.slope_z,
         surprise=surprise,
         is_stray=is_stray,
         expected=expected,
@@ -93,7 +98,7 @@ def _noise(model: Model, spot: Spot, observation: Observation) -> float:
     """The variance between repeats at one place."""
     layer: Layer = model.layers[spot.floor_index, observation.ap, observation.kind]
     stretch = end_fire_stretch(observation.value) if layer.is_sine else 1.0
-    noise: float = layer.noise * stretch**2 + observation.variance
+    noise: float = max(layer.noise * stretch**2 + observation.variance, LEAST_SHARE * layer.noise)
     return noise
 
 
@@ -108,11 +113,47 @@ def _standardise(residual: Residual, match: _Match, spread: Symmetric, velocity:
 
 
 @jitable
-def _add_news(news: News, match: _Match, weight: float) -> None:
-    variance = match.variance / (weight * match.share * student_t_weight(match.error**2 / match.variance))
+def _robust_variance(match: _Match, weight: float) -> float:
+    variance: float = match.variance / (weight * match.share * student_t_weight(match.error**2 / match.variance))
+    return variance
+
+
+@jitable
+def _add_news(news: News, match: _Match, variance: float) -> None:
     store(news.information, plus(news.information, information(match.gradient, variance)))
     news.pull_x += match.gradient.x * match.error / variance
     news.pull_y += match.gradient.y * match.error / variance
+
+
+class _Normal(NamedTuple):
+    """The normal equations of the position and the height."""
+
+    plane: Symmetric
+    plane_pull: Vector
+    across: Vector  # between the two
+    height: float
+    height_pull: float
+
+
+@jitable
+def _with_match(normal: _Normal, match: _Match, variance: float) -> _Normal:
+    gradient, pull, up = match.gradient, match.error / variance, match.slope_z / variance
+    return _Normal(
+        plane=plus(normal.plane, information(gradient, variance)),
+        plane_pull=Vector(normal.plane_pull.x + gradient.x * pull, normal.plane_pull.y + gradient.y * pull),
+        across=Vector(normal.across.x + gradient.x * up, normal.across.y + gradient.y * up),
+        height=normal.height + match.slope_z * up,
+        height_pull=normal.height_pull + match.slope_z * pull,
+    )
+
+
+@jitable
+def _write_height(normal: _Normal, height: HeightEvidence) -> None:
+    """By Schur's complement."""
+    against = apply(inverse(normal.plane), normal.across)
+    height.information = max(normal.height - dot(against, normal.across), 0.0)
+    height.pull = normal.height_pull - dot(against, normal.plane_pull)
+    height.drift_x, height.drift_y = -against.x, -against.y
 
 
 @jitable
@@ -132,14 +173,19 @@ def examine(
     news: News = estimate.news
     store(news.information, isotropic(0.0))
     news.pull_x = news.pull_y = 0.0
+    normal = _Normal(isotropic(ANYWHERE_M**-2), Vector(0.0, 0.0), Vector(0.0, 0.0), 0.0, 0.0)
+    witnesses = 0
     surprise = count = PRIOR_OBSERVATIONS
     sharp_surprise, sharp_count = 0.0, OWN_PRIOR_OBSERVATIONS
     for k in range(len(scan)):
         observation: Observation = scan[k]
         residual: Residual = residuals[k]
+        if math.isnan(observation.value):
+            residual.error = math.nan
+            continue
         has_offset = observation.kind == RSSI_NUMBER
         then = spot_then(model, evidence, spot, observation.age_s)
-        match = _match(model, then, observation, estimate.offset_db if has_offset else 0.0)
+        match = _match(model, evidence, then, observation, estimate.offset_db if has_offset else 0.0)
         residual.error = match.direct_error
         residual.is_used = is_usable(model, observation)
         residual.deviations = residual.rate = 0.0
@@ -152,14 +198,21 @@ def examine(
         if not has_offset:
             sharp_surprise += match.expected * match.surprise
             sharp_count += match.expected
+            witnesses += (
+                abs(match.slope_z) > LEAST_STEEPNESS * math.hypot(match.gradient.x, match.gradient.y) + NO_WEIGHT
+            )
         if not match.is_stray:
             fisher = plus(fisher, information(match.gradient, _noise(model, then, observation)))
             its_say = dot(match.gradient, match.gradient) / match.variance
             say += its_say
             if not has_offset:
                 sharp_say += its_say
+                variance = _robust_variance(match, evidence.weight[observation.kind])
+                normal = _with_match(normal, match, variance)
                 if observation.age_s < evidence.new_within_s:
-                    _add_news(estimate.news, match, evidence.weight[observation.kind])
+                    _add_news(estimate.news, match, variance)
+    _write_height(normal, estimate.height)
+    estimate.height.witnesses = witnesses
     store(estimate.fisher, fisher)
     estimate.sharp_share = sharp_say / say
     estimate.misfit = max(surprise / count, sharp_surprise / sharp_count)

@@ -9,11 +9,14 @@ blocked AP cannot drag the fix. A value with an age is looked up where the devic
 import math
 from typing import NamedTuple
 
-from fpstream.estimators.evidence import RSSI_NUMBER, ErrorModel, Evidence, Model, Witness
+from fpstream.estimators.evidence import RSSI_NUMBER, ErrorModel, Evidence, Gap, Model, Spot, Witness
+from fpstream.estimators.lift import lift_of, no_lift
+from fpstream.kinds.ideal import Ideal
 from fpstream.kinds.paths import Path
 from fpstream.kinds.rssi import ALIKE_DB, ALIKE_ODDS, OUT_OF_REACH_DB, UNLIKE_DB
 from fpstream.model.compiling import jitable
 from fpstream.model.maths import student_t, student_t_weight, wrap
+from fpstream.model.matrix import Vector, determinant, dot, information, isotropic, mahalanobis2, plus, times
 from fpstream.model.motion import drift_m2, way_s
 from fpstream.model.numeric import Real, Records
 from fpstream.model.observations import Observation
@@ -21,18 +24,12 @@ from fpstream.radiomap.cells import Hearing, Layer, Reach
 
 OUT_OF_REACH = -1  # in place of a cell's number
 LOG_HEARD_OUT_OF_REACH = math.log(0.003)  # below the least chance within reach, but a freak reading is no veto
+LEAST_SHARE = 0.1  # of the map's variance, however sure the AP says that it is
+SWEEP_TAIL = 4.0
+UNMAPPED = 2.0  # a feature's variance where the map has none, over its own square
+TO_THE_CORNER = 6.0  # a square's squared half diagonal, over its variance along one side
+LOG_PARTLY_OPEN = math.log(0.3)
 SAFE_PRODUCT = 1e150  # the square root of the largest float, so that no one more factor can overflow it
-
-
-class Spot(NamedTuple):
-    """A square of floor whose centre lies in cell (i, j)."""
-
-    floor_index: int
-    i: int
-    j: int
-    dx_m: float  # from the cell's centre
-    dy_m: float
-    blur_m2: float  # the variance of a point in the square, along one side
 
 
 class Offset(NamedTuple):
@@ -88,18 +85,40 @@ def paths_at(model: Model, spot: Spot, observation: Observation) -> range:
     """The rows of `model.paths` that could have given an observation; none where the map has nothing to say."""
     layer: Layer = model.layers[spot.floor_index, observation.ap, observation.kind]
     cell = cell_of(model.reaches[spot.floor_index, observation.ap], spot)
-    first = layer.first + cell * layer.paths
+    first = layer.first + (0 if layer.is_bare else cell * layer.paths)
     return range(first, first if cell == OUT_OF_REACH else first + layer.paths)
 
 
 @jitable
-def miss_of(path: Path, spot: Spot, observation: Observation, period: float) -> tuple[float, float]:
+def lift_at(model: Model, evidence: Evidence, spot: Spot, observation: Observation, always: bool) -> Ideal:
+    """Nothing at the map's own height, unless the slope upwards is `always` wanted."""
+    is_bare = model.layers[spot.floor_index, observation.ap, observation.kind].is_bare
+    if is_bare or always or evidence.rise_m or evidence.rise_variance:
+        return lift_of(model, spot, observation, evidence.rise_m, is_bare)
+    return no_lift()
+
+
+@jitable
+def gradient_of(path: Path, lift: Ideal) -> Vector:
+    return Vector(path.slope_x + lift.slope_x, path.slope_y + lift.slope_y)
+
+
+@jitable
+def error_of(path: Path, spot: Spot, observation: Observation) -> float:
+    return observation.value - (path.mean + path.slope_x * spot.dx_m + path.slope_y * spot.dy_m)
+
+
+@jitable
+def miss_of(
+    path: Path, lift: Ideal, evidence: Evidence, spot: Spot, observation: Observation, period: float
+) -> tuple[float, float]:
     """The error e = z − (μ + g·d) against a path's plane, and its variance σ² + σ_own² + |g|² · blur."""
-    error = observation.value - (path.mean + path.slope_x * spot.dx_m + path.slope_y * spot.dy_m)
+    error = error_of(path, spot, observation) - lift.value
     if 0 < period <= 2 * abs(error):
         error = wrap(error, period)
-    steepness = path.slope_x * path.slope_x + path.slope_y * path.slope_y
-    return error, path.variance + observation.variance + steepness * spot.blur_m2
+    gradient = gradient_of(path, lift)
+    blur = dot(gradient, gradient) * spot.blur_m2 + lift.slope_z**2 * evidence.rise_variance
+    return error, max(path.variance + observation.variance, LEAST_SHARE * path.variance) + blur
 
 
 @jitable
@@ -131,13 +150,52 @@ def _log_mixture(model: Model, evidence: Evidence, observations: Records, spot: 
     for k in range(len(observations)):
         density = errors.stray_density
         then = spot_then(model, evidence, spot, observations[k].age_s)
+        lift = lift_at(model, evidence, then, observations[k], False)
         for row in paths_at(model, then, observations[k]):
             path: Path = model.paths[row]
             if path.weight > 0:
-                error, variance = miss_of(path, then, observations[k], errors.period)
+                error, variance = miss_of(path, lift, evidence, then, observations[k], errors.period)
                 density += path.weight * (student_t(error, variance) - errors.stray_density)
         evidence.densities[k] = density
     return _log_product(evidence.densities[: len(observations)])
+
+
+@jitable
+def _log_sweep(model: Model, evidence: Evidence, features: Records, spot: Spot) -> float:
+    """Student's t in F dimensions, since what spoils a sweep spoils all of its features:
+
+        −½ log det C − ½ (ν + F) log(1 + eᵀ C⁻¹ e / ν),    C = diag σ² + blur · G Gᵀ
+
+    G holds the gradients, so C is inverted by Woodbury's identity with two unknowns.
+    """
+    then = spot_then(model, evidence, spot, features[0].age_s)
+    rows = paths_at(model, then, features[0])
+    squares, pull, stiffness = 0.0, Vector(0.0, 0.0), isotropic(0.0)
+    for k in range(len(features)):
+        feature: Observation = features[k]
+        error, gradient, variance = feature.value, Vector(0.0, 0.0), UNMAPPED * (1 + feature.value**2)
+        if feature.sector < len(rows):
+            path: Path = model.paths[rows.start + feature.sector]
+            error, gradient = error_of(path, then, feature), gradient_of(path, no_lift())
+            variance = path.variance + feature.variance
+        evidence.densities[k] = variance
+        squares += error * error / variance
+        pull = Vector(pull.x + gradient.x * error / variance, pull.y + gradient.y * error / variance)
+        stiffness = plus(stiffness, information(gradient, variance))
+    softened = plus(isotropic(1.0), times(then.blur_m2, stiffness))
+    squares -= then.blur_m2 * mahalanobis2(pull, softened)
+    log_determinant = _log_product(evidence.densities[: len(features)]) + math.log(determinant(softened))
+    return -0.5 * (log_determinant + (SWEEP_TAIL + len(features)) * math.log(1 + max(squares, 0.0) / SWEEP_TAIL))
+
+
+@jitable
+def _log_sweeps(model: Model, evidence: Evidence, features: Records, spot: Spot) -> float:
+    total, first = 0.0, 0
+    for end in range(1, len(features) + 1):
+        if end == len(features) or features[end].ap != features[first].ap:
+            total += _log_sweep(model, evidence, features[first:end], spot)
+            first = end
+    return total
 
 
 @jitable
@@ -156,7 +214,8 @@ def fit_offset(model: Model, evidence: Evidence, observations: Records, spot: Sp
         error, variance = observations[k].value - model.weakest_dbm, OUT_OF_REACH_DB**2
         then = spot_then(model, evidence, spot, observations[k].age_s)
         for row in paths_at(model, then, observations[k]):
-            error, variance = miss_of(model.paths[row], then, observations[k], 0.0)
+            lift = lift_at(model, evidence, then, observations[k], False)
+            error, variance = miss_of(model.paths[row], lift, evidence, then, observations[k], 0.0)
         errors[k] = error - evidence.offset_db
         variances[k] = variance
 
@@ -192,9 +251,20 @@ def _log_rssi(model: Model, evidence: Evidence, observations: Records, spot: Spo
 
 
 @jitable
+def log_prior_of(model: Model, spot: Spot) -> float:
+    """A spot whose centre lies in a rack may still hold some of the aisle."""
+    log_prior: float = model.log_prior[spot.floor_index, spot.i, spot.j]
+    if log_prior == -math.inf and len(model.gaps):
+        gap: Gap = model.gaps[spot.floor_index, spot.i, spot.j]
+        if gap.distance_m**2 < TO_THE_CORNER * spot.blur_m2:
+            return float(gap.log_prior) + LOG_PARTLY_OPEN
+    return log_prior
+
+
+@jitable
 def log_density(model: Model, evidence: Evidence, spot: Spot) -> float:
     """The formula at the top. A large spot blurs the map by its size, so that it does not miss a narrow peak."""
-    log_prior: float = model.log_prior[spot.floor_index, spot.i, spot.j]
+    log_prior = log_prior_of(model, spot)
     if log_prior == -math.inf:
         return -math.inf
     total: float = log_prior + evidence.weight[RSSI_NUMBER] * _log_hearing(model, evidence, spot)
@@ -204,6 +274,8 @@ def log_density(model: Model, evidence: Evidence, spot: Spot) -> float:
             continue
         if kind == RSSI_NUMBER:
             total += evidence.weight[kind] * _log_rssi(model, evidence, observations, spot)
+        elif model.kinds[kind].is_sweep:
+            total += evidence.weight[kind] * _log_sweeps(model, evidence, observations, spot)
         else:
             total += evidence.weight[kind] * _log_mixture(model, evidence, observations, spot, model.kinds[kind])
     return total

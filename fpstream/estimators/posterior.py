@@ -1,6 +1,7 @@
 """The default estimator: the map as a likelihood, and the geometric median of the posterior."""
 
 import math
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -10,15 +11,18 @@ from fpstream.estimators.echoes.scan import EchoModel
 from fpstream.estimators.ellipse import ODD_MISFITS, Calibration, draw_ellipses
 from fpstream.estimators.evidence import Evidence, Model, gather, model_of, room_for
 from fpstream.estimators.examination import examine
+from fpstream.estimators.height import WithHeight
 from fpstream.estimators.likelihood import spot_at
 from fpstream.estimators.methods import Matching
 from fpstream.estimators.outside import SURE, Surroundings, is_blunt, weigh_outside
 from fpstream.estimators.peaks import MAX_PEAKS, Peak, gather_peaks
-from fpstream.estimators.protocol import Estimate, Estimates, Hint, Residual
+from fpstream.estimators.preparation import Preparation
+from fpstream.estimators.protocol import Estimate, Estimates, Estimator, Hint, Residual
 from fpstream.estimators.quadtree import MAX_LEAVES, Box, Leaf, integrate
 from fpstream.estimators.summary import summarise
 from fpstream.kinds import KINDS
 from fpstream.model.compiling import compiled, jitable
+from fpstream.model.geometry import HEIGHT_SPREAD_M
 from fpstream.model.numeric import Index, Mask, Records
 from fpstream.model.observations import Scans
 from fpstream.radiomap.map import RadioMap
@@ -57,7 +61,8 @@ def _estimate(
         residuals = out.residuals[start[n] : start[n + 1]]
         evidence = gather(model, scan, hints[n], search.room)
         for box in (_box_in_cells(model, hints[n]), everywhere):
-            leaves = search.leaves[: integrate(model, evidence, box, search.leaves)]
+            count, estimate.log_evidence = integrate(model, evidence, box, search.leaves)
+            leaves = search.leaves[:count]
             estimate.found = len(leaves) > 0
             if estimate.found:
                 point = summarise(model, leaves, hints[n].luck, estimate, out.floor_chance[n])
@@ -66,6 +71,7 @@ def _estimate(
             if box.x_min == -math.inf or (estimate.found and estimate.misfit < search.odd_misfit):
                 gather_peaks(model, leaves, estimate.floor_index, peaks[n])
                 break
+        estimate.z_m, estimate.z_variance = model.plane_m + evidence.rise_m, HEIGHT_SPREAD_M**2
         estimate.log_inside = SURE
         blunt += is_blunt(estimate)
     return blunt
@@ -79,6 +85,7 @@ class Posterior:
         self._surroundings = surroundings
         self._map, header = radio_map, radio_map.header
         self._is_mapped = np.asarray(radio_map.knows.any(axis=1, keepdims=True))
+        self._preparation = Preparation(header)
         self._calibration = Calibration.of(header.trust, header.grid)
         has_echoes = len(radio_map.echoes.images) and header.trust.echo_weight
         self._echoes = EchoModel.of(radio_map) if has_echoes else None
@@ -97,7 +104,7 @@ class Posterior:
         model.trusted[:] = trusted & self._is_mapped
 
     def estimate(self, scans: Scans, hints: Records) -> Estimates:
-        observations = len(scans.observations)
+        scans, observations = self._preparation(scans), len(scans.observations)
         if observations > len(self._search.room.observations):
             self._search = self._search._replace(room=room_for(observations))
         floor_chance = np.zeros((len(scans), len(self._map.header.grid.floors)))
@@ -110,8 +117,18 @@ class Posterior:
         draw_ellipses(estimates.rows, self._calibration)
         if blunt and self._surroundings:
             weigh_outside(self._surroundings, scans.start, scans.observations, hints, estimates)
+        self._preparation.finish(scans, estimates.residuals)
         return estimates
 
+    def without_echoes(self) -> "Posterior":
+        """It follows this one's `use_aps`."""
+        plain = copy(self)
+        plain._echoes = plain._surroundings = None
+        return plain
 
-def posterior(radio_map: RadioMap, _matching: Matching) -> Posterior:
-    return Posterior(radio_map, Surroundings.of(radio_map))
+
+def posterior(radio_map: RadioMap, _matching: Matching) -> Estimator:
+    at_the_hint = Posterior(radio_map, Surroundings.of(radio_map))
+    if radio_map.header.heights.highest_m:
+        return WithHeight(at_the_hint, at_the_hint.without_echoes(), radio_map)
+    return at_the_hint

@@ -31,6 +31,8 @@ class Hint(Record, gc=False):
     vy: float = 0.0
     velocity_variance: float = 1.0  # along one axis
     new_within_s: float = math.inf  # older observations have been in an earlier scan
+    height_m: float = math.nan  # above its floor; NaN for that which the map is drawn for
+    height_variance: float = 0.0  # on top of the little that the map allows for
     luck: float = math.nan  # from 0 to 1, to have the estimate drawn from the posterior
 
 
@@ -49,6 +51,17 @@ class News(Record, gc=False):
     pull_y: float
 
 
+class HeightEvidence(Record, gc=False):
+    """What a scan says of the height, with the position left free. May be left all zero."""
+
+    witnesses: int  # observations that change with it
+    information: float
+    pull: float
+    drift_x: float  # how far the position moves for each metre of it
+    drift_y: float
+    is_seen: bool
+
+
 class Estimate(Record, gc=False):
     """From one scan alone. The rest means nothing unless it is `found`."""
 
@@ -58,6 +71,10 @@ class Estimate(Record, gc=False):
     x_m: float
     y_m: float
     floor_index: int
+    z_m: float  # above that floor; the hint's stands in while the variance is 0
+    z_variance: float
+    height: HeightEvidence
+    log_evidence: float  # the posterior's mass before it is normalised
     cov: Symmetric  # holds the device 95% of the time
     spread: Symmetric  # the posterior's own covariance, which `cov` is calibrated from
     fisher: Symmetric

@@ -4,7 +4,8 @@ import math
 from typing import NamedTuple
 
 from fpstream.estimators.evidence import Evidence, Model, Witness
-from fpstream.estimators.likelihood import log_density, spot_at
+from fpstream.estimators.likelihood import log_density, log_prior_of, spot_at
+from fpstream.kinds import BEAMS
 from fpstream.model.compiling import jitable
 from fpstream.model.maths import TINY
 from fpstream.model.numeric import Record, Records
@@ -12,6 +13,7 @@ from fpstream.radiomap.cells import Reach
 
 ROOT_SPACINGS = 1.5  # roots are this many survey spacings wide: the map has no finer features
 MIN_ROOTS_ACROSS = 6  # even with no survey, so that a root's blur leaves the geometry recognisable
+SWEEP_ROOT_CELLS = 2.5  # a sweep's features are planes no further than this
 MAX_ROOTS = 4096  # bounds the cost of a scan; a larger area gets larger roots
 MAX_LEAVES = MAX_ROOTS + 1024
 MAX_ROUNDS = 12  # of halving: from a root of 40 m to the smallest leaf
@@ -22,6 +24,7 @@ FIRST_SPLIT_SHARE = SPLIT_SHARE / 8  # the roots' blurred densities flatter some
 NEGLIGIBLE = 25.0  # nats below the densest leaf: a share of 1e-11
 EDGE_ROUNDING = 1e-6  # of a root: a box that ends on the grid's edge must not reach past it
 NO_AP = -1
+BEAMS_NUMBER = BEAMS.number
 
 
 class Leaf(Record, gc=False):
@@ -98,6 +101,7 @@ def _plant(model: Model, evidence: Evidence, within: Box, leaves: Records) -> tu
     for floor_index in range(floors):
         area += _area(_reach_of(model, guides, floor_index, within))
     side = min(ROOT_SPACINGS * model.spacing_m / model.cell_m, max(min(nx, ny) / MIN_ROOTS_ACROSS, 1.0))
+    side = min(side, SWEEP_ROOT_CELLS) if evidence.start[BEAMS_NUMBER] < evidence.start[BEAMS_NUMBER + 1] else side
     side = max(side, math.sqrt(2 * area / MAX_ROOTS))  # half is kept for the roots that straddle an edge
     width = nx / math.ceil(nx / side)
     depth = ny / math.ceil(ny / side)
@@ -108,7 +112,7 @@ def _plant(model: Model, evidence: Evidence, within: Box, leaves: Records) -> tu
             for i in range(int(box.x_min / width), math.ceil(box.x_max / width - EDGE_ROUNDING)):
                 for j in range(int(box.y_min / depth), math.ceil(box.y_max / depth - EDGE_ROUNDING)):
                     x, y = (i + 0.5) * width, (j + 0.5) * depth
-                    if count < MAX_ROOTS and model.log_prior[floor_index, int(x), int(y)] > -math.inf:
+                    if count < MAX_ROOTS and log_prior_of(model, spot_at(model, floor_index, x, y, width)) > -math.inf:
                         _place(leaves[count], floor_index, x, y, width)
                         count += 1
     return count, depth / width
@@ -155,8 +159,11 @@ def _split(leaves: Records, weighed: _Weighed, split_share: float, smallest: flo
 
 
 @jitable
-def integrate(model: Model, evidence: Evidence, within: Box, leaves: Records) -> int:
-    """Fill the first leaves with the posterior, whose masses sum to 1. Returns how many: 0 if no AP reaches the box."""
+def integrate(model: Model, evidence: Evidence, within: Box, leaves: Records) -> tuple[int, float]:
+    """Fill the first leaves with the posterior, whose masses sum to 1.
+
+    Returns how many, which is 0 if no AP reaches the box; and the log of the mass that they had.
+    """
     count, aspect = _plant(model, evidence, within, leaves)
     weighed = _Weighed(0, -math.inf, 1.0, 0.0)
     for turn in range(1, MAX_ROUNDS + 1):
@@ -173,4 +180,4 @@ def integrate(model: Model, evidence: Evidence, within: Box, leaves: Records) ->
             break
     for n in range(weighed.leaves):
         leaves[n].mass /= weighed.mass
-    return weighed.leaves
+    return weighed.leaves, weighed.log_unit + math.log(weighed.mass * aspect)

@@ -4,10 +4,18 @@ SciPy's parts load on first use here, so that commands which only read messages 
 """
 
 from fpstream.kinds.angle import AOA, ELEVATION
+from fpstream.kinds.beams import BEAMS
 from fpstream.kinds.kind import Kind
+from fpstream.kinds.range import RANGE
 from fpstream.kinds.rssi import RSSI
 
-__all__ = ["AOA", "ELEVATION", "KINDS", "LEADING_KINDS", "RSSI", "Kind"]
+__all__ = ["AOA", "BEAMS", "ELEVATION", "KINDS", "LEADING_KINDS", "RANGE", "RSSI", "Kind"]
 
-KINDS: tuple[Kind, ...] = (RSSI, AOA, ELEVATION)  # in the order of their `number`; add a new one at the end
+KINDS: tuple[Kind, ...] = (
+    RSSI,
+    AOA,
+    ELEVATION,
+    RANGE,
+    BEAMS,
+)  # in the order of their `number`; add a new one at the end
 LEADING_KINDS = tuple(kind for kind in KINDS if kind.lead is kind)  # any one of these makes a reading

@@ -4,14 +4,19 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from functools import cached_property
+from typing import Annotated, Any, NamedTuple, Protocol
 
-from msgspec import Struct
+import numpy as np
+from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
-from fpstream.model.geometry import Pose
+from fpstream.kinds.codebook import Codebook
+from fpstream.kinds.own_sd import Rescaling
+from fpstream.model.building import Building
+from fpstream.model.geometry import Pose, raised
 from fpstream.model.maths import wrap
-from fpstream.model.numeric import Index, Real, Records
+from fpstream.model.numeric import Index, Mask, Real, Records
 from fpstream.model.places import Places
 from fpstream.model.site import AccessPoint
 
@@ -24,6 +29,15 @@ class Mount(Struct, frozen=True):
     tilt_deg: float = 0.0
     roll_deg: float = 0.0
     floor: int = 0
+
+
+class Viewpoint(Struct, frozen=True):
+    """The pose from which geometry carries the map to other heights. `kinds.ideal.View` describes the fields."""
+
+    position: tuple[float, float, float]
+    axes: Annotated[tuple[tuple[float, float, float], ...], Meta(min_length=3, max_length=3)]
+    is_line: bool
+    sign: float
 
 
 class Reflector(Struct, frozen=True):
@@ -53,10 +67,18 @@ class ApFit(Struct, frozen=True):
     reflectors: tuple[Reflector, ...] = ()
     is_miswired: bool = False  # its angles fit no pose
     has_changed: bool = False  # since some or all of its survey, which is passed over
+    viewpoint: Viewpoint | None = None
+    range_offset_m: float | None = None
+    range_spread_m: float | None = None
+    codebook: Codebook | None = None
+    rescalings: dict[str, Rescaling] = {}  # of its own standard deviations, by kind
 
     @property
     def is_learned(self) -> bool:
         return bool(self.places or self.traffic)
+
+    def with_rescaling(self, kind: str, rescaling: Rescaling | None) -> "ApFit":
+        return replace(self, rescalings=self.rescalings | {kind: rescaling}) if rescaling else self
 
     def applied_to(self, ap: AccessPoint) -> AccessPoint:
         """The AP as it was found to be."""
@@ -87,6 +109,13 @@ class Measured(NamedTuple):
 
     place: Index
     value: Real
+    xy: Real  # (N, 2) of its sample, which is within a step of its place
+    sample: Index
+    sector: Index
+    own_variance: Real  # as the AP gave it; 0 if it did not
+
+    def take(self, chosen: Index) -> "Measured":
+        return Measured._make(column[chosen] for column in self)
 
 
 class ApSurvey(NamedTuple):
@@ -96,15 +125,24 @@ class ApSurvey(NamedTuple):
     pose: Pose
     heard: Index  # the place of each of its readings
     measured: Mapping[str, Measured]  # by kind
+    building: Building
     learned: Mapping[str, Any] = {}  # by kind: what calibration has found, in that kind's own terms
     has_traffic: bool = False  # and whether more than the survey went into that
+
+    def in_view(self, floor: Index) -> Mask:
+        """From which of the floors a direct path is possible."""
+        return np.asarray((self.building.decks(floor, self.ap.floor) == 0) | (not self.ap.position))
+
+    def points(self, xy: Real, floor: Index | int) -> Real:
+        """(..., 3) with each one's rise above the devices of the AP's floor, as `Pose` takes them."""
+        return raised(xy, self.building.rise_m(floor, self.ap.floor) if self.ap.position else 0.0)
 
 
 class Residuals(NamedTuple):
     """What a trend leaves at the places that measured it, for SLR to complete."""
 
     place: Index
-    value: Real
+    value: Real  # (P,), or (P, features) for a sweep
     weight: Real
     variance: float  # of those values
     noise: float  # the variance between repeats at one place; 0 if the survey has too few
@@ -116,8 +154,8 @@ class Patch(NamedTuple):
     xy: Real  # (ni, nj, 2)
     cell_m: float
     floor: int
-    is_own_floor: bool  # the AP hangs on it
-    residual: Real
+    is_in_view: bool  # no deck lies between it and the AP
+    residual: Real  # (ni, nj), or (ni, nj, features)
     variance: Real  # of a reading about the trend plus that residual
     unvisited: Real  # 0 to 1: how far the survey has nothing to say there, so that the AP's pose must
 
@@ -135,6 +173,9 @@ class Trend(Protocol):
     def paths(self, patch: Patch) -> Records:
         """(ni, nj, paths) of Path: the values to expect in each cell, with their gradients."""
 
+    def noise(self, of_residuals: float) -> float:
+        """A variance on the scale of its residuals, on that of its values."""
+
     def describe(self, fit: ApFit, variance: float) -> ApFit:
         """Add what the operator and the health check should know. `variance` is the mean over a patch."""
 
@@ -147,6 +188,7 @@ class Prediction(NamedTuple):
 
     mean: Real
     spread: Real
+    period: float = 0.0  # where that is not the kind's
 
 
 class Sightings(NamedTuple):
@@ -192,10 +234,13 @@ class Kind(ABC):
     """
 
     number: int  # its place in KINDS
-    name: str  # of its field on the wire, and of its columns in tables
+    name: str  # of its field on the wire,
+    column: str | None = None  # and of its columns in tables, unless this is
     limits: tuple[float, float]
     out_of_range_advice: str
-    mapped_by: str = "position"  # the key of an AP that lets it be mapped with no survey
+    mapped_by: str | None = "position"  # the key of an AP that lets it be mapped with no survey
+    is_sweep: bool = False  # a reading has a list of values, one for each sector
+    most_sd: float = 0.0  # that an AP may give as its own; 0 if the kind takes none
     accompanies: "Kind | None" = None  # if so, it makes no reading alone, and shares that kind's weight and health
     comes_from_snapshots: bool = False  # where a reading has them, they override what the AP says of this kind
     period: float = 0.0  # after which values repeat; 0 if they do not
@@ -209,6 +254,10 @@ class Kind(ABC):
     def lead(self) -> "Kind":
         return self.accompanies or self
 
+    @cached_property
+    def sd_name(self) -> str | None:
+        return f"{self.name}_sd" if self.most_sd else None
+
     @abstractmethod
     def fit(self, surveys: Sequence[ApSurvey], places: Places, earlier: Mapping[str, Trends]) -> Trends:
         """Each AP's trend. `earlier` holds those of the kinds before this one."""
@@ -216,6 +265,9 @@ class Kind(ABC):
     @abstractmethod
     def predict(self, ap: AccessPoint, pose: Pose, xy: Real, spread: float) -> Prediction | None:
         """For planning, with `spread` as the noise at its best. None if the AP would not measure this kind."""
+
+    def bare_paths(self, *, is_in_view: bool) -> Records | None:  # noqa: B027 - most kinds have a trend or nothing
+        """For an AP with a position and no trend: (paths,) of Path, to add to the geometry in every cell."""
 
     def judge(self, trial: Trial) -> Verdict | None:  # noqa: B027 - a kind need not have a health check
         """What is wrong with the AP, by the live traffic. All its sightings have a residual of this kind."""

@@ -1,17 +1,20 @@
 """Builds a radio map: fit each AP's trends, complete their residuals by SLR, and lay out the cells."""
 
 from collections.abc import Iterator
+from itertools import chain, product
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
-from fpstream.kinds import AOA, KINDS, LEADING_KINDS, RSSI, Kind
+from fpstream.kinds import AOA, BEAMS, KINDS, LEADING_KINDS, RSSI, Kind
+from fpstream.kinds.beams.trend import MAX_FEATURES
 from fpstream.kinds.kind import ApFit, Patch
 from fpstream.kinds.paths import Path
 from fpstream.mapping.coverage import votes
 from fpstream.mapping.echoes.shares import with_echoes
 from fpstream.mapping.grid_choice import choose_grid
+from fpstream.mapping.heights import heights_of, viewpoint_of
 from fpstream.mapping.knowledge import NOTHING, Knowledge, as_mounted
 from fpstream.mapping.prior import Ground, ground_of
 from fpstream.mapping.slr import Sheet
@@ -67,22 +70,27 @@ def assemble(
     builder = _Builder(site, grid, places, ground)
     for lead in LEADING_KINDS:
         layers = [(region, kind) for region in regions for kind in region.fitted.trends if kind.lead is lead]
-        sheets = [_sheet(region, kind, grid, places) for region, kind in layers]
+        sheets = [_sheets(region, kind, grid, places) for region, kind in layers]
         if lead not in tunings:
-            tunings[lead] = tune(sheets)
-        for completed in _complete(layers, [folded.sheet for folded in sheets], tunings[lead], grid, ground):
+            tunings[lead] = tune([*chain.from_iterable(sheets)])
+        for completed in _complete(layers, sheets, tunings[lead], grid, ground):
             builder.add(completed)
-    header = Header(grid, tuple(site.ap_ids), tuple(builder.fits), places.spacing_m, fitted.weakest_dbm, len(survey))
+    builder.add_geometry(site, regions)
+    heights, fits = heights_of(site, grid, fitted.aps), tuple(builder.fits)
+    header = Header(grid, tuple(site.ap_ids), fits, places.spacing_m, fitted.weakest_dbm, heights, len(survey))
     plain = RadioMap(header, builder.cells(), Echoes.none(len(site.aps)))
-    return with_echoes(plain, {ap: known.echoes for ap, known in knowledge.items() if known.echoes}), tunings
+    return with_echoes(
+        plain.within(site), {ap: known.echoes for ap, known in knowledge.items() if known.echoes}
+    ), tunings
 
 
 def _lay_out(site: Site, places: Places, aps: list[FittedAp]) -> tuple[Grid, Ground, list[_Region]]:
-    """The finest grid that keeps the map within its limit, where a further kind counts as two cells more."""
+    """The finest grid that keeps the map within its limit, by `_weight`."""
     has_angles, coarser = any(AOA in fitted.trends for fitted in aps), 1.0
+    has_sweeps = any(BEAMS in fitted.trends for fitted in aps)
     while True:
-        grid = choose_grid(site, places, has_angles=has_angles, coarser=coarser)
-        ground = ground_of(site, grid, places)
+        grid = choose_grid(site, places, has_angles=has_angles, has_sweeps=has_sweeps, coarser=coarser)
+        ground = ground_of(site, grid, places, {fitted.ap for fitted in aps if fitted.needs_a_survey})
         is_surveyed = ground.unvisited.max() < MOSTLY_UNVISITED
         windows = [fitted.coverage.window(grid, trusts_edge=is_surveyed) for fitted in aps]
         regions = [
@@ -90,34 +98,42 @@ def _lay_out(site: Site, places: Places, aps: list[FittedAp]) -> tuple[Grid, Gro
             for fitted, window in zip(aps, windows, strict=True)
             for floor_index in fitted.coverage.floor_indices(grid)
         ]
-        cells = sum(region.window.size * (2 * len(region.fitted.trends) - 1) for region in regions)
+        cells = sum(region.window.size * _weight(region.fitted) for region in regions)
         if cells <= limits.MAX_MAP_CELLS:
             return grid, ground, regions
         coarser *= SPARE * np.sqrt(cells / limits.MAX_MAP_CELLS)
 
 
-def _sheet(region: _Region, kind: Kind, grid: Grid, places: Places) -> FoldedSheet:
-    """The residuals on the region's floor, in units of their spread."""
+def _weight(fitted: FittedAp) -> int:
+    """Of one cell: a further kind counts as two cells more, and a sweep as many as it may have features."""
+    return sum(MAX_FEATURES if kind.is_sweep else 2 for kind in fitted.trends) - 1
+
+
+def _sheets(region: _Region, kind: Kind, grid: Grid, places: Places) -> list[FoldedSheet]:
+    """The residuals on the region's floor, in units of their spread: one sheet, or one for each feature."""
     residuals, window = region.fitted.trends[kind].residuals, region.window
     here = places.floor[residuals.place] == grid.floors[region.floor_index]
     place = residuals.place[here]
     cells = grid.cells(places.xy[place]) - (window.i, window.j)
-    sheet = Sheet(window.shape, cells, residuals.value[here] / np.sqrt(residuals.variance), residuals.weight[here])
-    return FoldedSheet(sheet, places.fold[place])
+    scaled = np.atleast_2d(residuals.value[here].T) / np.sqrt(residuals.variance)
+    return [FoldedSheet(Sheet(window.shape, cells, its, residuals.weight[here]), places.fold[place]) for its in scaled]
 
 
 def _complete(
-    layers: list[tuple[_Region, Kind]], sheets: list[Sheet], tuning: SlrTuning, grid: Grid, ground: Ground
+    layers: list[tuple[_Region, Kind]], sheets: list[list[FoldedSheet]], tuning: SlrTuning, grid: Grid, ground: Ground
 ) -> Iterator[_Completed]:
-    for (region, kind), sheet, values in zip(layers, sheets, tuning.complete(sheets), strict=True):
+    grids = iter(tuning.complete([folded.sheet for its in sheets for folded in its]))
+    for (region, kind), its in zip(layers, sheets, strict=True):
+        values = np.stack([next(grids) for _ in its], axis=-1) if kind.is_sweep else next(grids)
         residuals, floor = region.fitted.trends[kind].residuals, grid.floors[region.floor_index]
+        source = region.fitted.coverage.path_loss
         patch = Patch(
             xy=grid.nodes(region.window),
             cell_m=grid.cell_m,
             floor=floor,
-            is_own_floor=floor == region.fitted.coverage.path_loss.floor,
+            is_in_view=not source.building.decks(floor, source.floor),
             residual=values * np.sqrt(residuals.variance),
-            variance=residuals.noise + residuals.variance * tuning.unexplained(sheet),
+            variance=residuals.noise + residuals.variance * tuning.unexplained(its[0].sheet),
             unvisited=ground.unvisited[region.floor_index][region.window.slices],
         )
         # With no repeats to measure it by, the noise is all that SLR leaves at a surveyed place.
@@ -154,7 +170,7 @@ class _Builder:
         region, kind, patch = completed.region, completed.kind, completed.patch
         ap, coverage, trend = region.fitted.ap, region.fitted.coverage, region.fitted.trends[kind]
         paths = trend.paths(patch)
-        layer = Layer(self._paths.append(paths), paths.shape[-1], completed.noise, trend.is_sine)
+        layer = Layer(self._paths.append(paths), paths.shape[-1], trend.noise(completed.noise), trend.is_sine)
         self._layers[region.floor_index, ap, kind.number] = astuple(layer)
         if kind is RSSI:  # every mapped AP has it, and it comes first
             all_votes = self._votes[region.floor_index][region.window.slices]
@@ -162,6 +178,21 @@ class _Builder:
             self._reaches[region.floor_index, ap] = astuple(Reach(*region.window, self._hearing.append(hearing)))
             self.fits[ap] = ApFit(places=len(coverage.heard))
         self.fits[ap] = trend.describe(self.fits[ap], float(patch.variance.mean()))
+
+    def add_geometry(self, site: Site, regions: list[_Region]) -> None:
+        """Each AP's viewpoint, and bare layers for the kinds that it may yet send."""
+        layers = {}
+        for kind, is_in_view in product(KINDS, (False, True)):
+            if (paths := kind.bare_paths(is_in_view=is_in_view)) is not None:
+                layer = Layer(self._paths.append(paths), len(paths), paths["variance"][0], is_sine=False, is_bare=True)
+                layers[kind, is_in_view] = astuple(layer)
+        for fitted, floor_index, _ in regions:
+            source, fit = fitted.coverage.path_loss, self.fits[fitted.ap]
+            self.fits[fitted.ap] = replace(fit, viewpoint=fit.viewpoint or viewpoint_of(site, fitted))
+            is_in_view = not source.building.decks(self._grid.floors[floor_index], source.floor)
+            for kind in KINDS if site.aps[fitted.ap].position else ():
+                if kind not in fitted.trends and (kind, is_in_view) in layers:
+                    self._layers[floor_index, fitted.ap, kind.number] = layers[kind, is_in_view]
 
     def cells(self) -> Cells:
         log_prior, support = self._ground.log_prior, self._ground.support

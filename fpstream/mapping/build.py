@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from fpstream.mapping.directions import configured_gains, with_angles
 from fpstream.mapping.fits import described
+from fpstream.mapping.heights import at_one_height
 from fpstream.mapping.lag import lag_m
 from fpstream.mapping.learning import learn
 from fpstream.mapping.next_places import next_places
@@ -17,6 +18,7 @@ from fpstream.mapping.validation import HeldOut, validate
 from fpstream.model.errors import MapError
 from fpstream.model.observations import Survey, Traffic
 from fpstream.model.places import strays
+from fpstream.model.regions import are_credible
 from fpstream.model.site import Site
 from fpstream.radiomap.header import Quality
 from fpstream.radiomap.map import RadioMap
@@ -37,7 +39,10 @@ def build_map(site: Site, survey: Survey, previous: RadioMap | None = None, traf
     """
     credible = _credible_part(site, survey)
     traffic = traffic and usable(site, traffic)
-    built = _build(site, with_angles(site, credible, configured_gains(site)), traffic)
+    usual_m = site.device_height_m
+    site, levelled = at_one_height(site, with_angles(site, credible, configured_gains(site)))
+    traffic = traffic and traffic._replace(rise_m=usual_m - site.device_height_m)
+    built = _build(site, levelled, traffic)
     if previous and _changed(previous) == _changed(built.radio_map):  # else their held-out scans differ
         built = _no_worse_than(previous.for_aps(site.ap_ids), site, built, traffic)
     radio_map, held, header = built.radio_map, built.held, built.radio_map.header
@@ -67,7 +72,7 @@ def _changed(radio_map: RadioMap) -> set[str]:
 
 
 def _credible_part(site: Site, survey: Survey) -> Survey:
-    is_credible = np.array([site.admits(x, y) for x, y in survey.xy.tolist()], bool)
+    is_credible = are_credible(site, survey.xy, survey.floor)
     is_credible &= np.diff(survey.scans.start) > 0  # else only APs that have left the config heard it
     if not site.bounds:
         is_credible &= ~strays(survey.xy)

@@ -85,13 +85,15 @@ class Coverage:
         return grid.window(corners.min(axis=0), corners.max(axis=0))
 
     def floor_indices(self, grid: Grid) -> list[int]:
-        """Its own floor and those on which it was heard, and the floors next to them."""
+        """Its own storey and those on which it was heard, and the storeys next to them."""
         floors = np.unique(np.append(self.places.floor[self.heard], self.path_loss.floor))
-        return np.flatnonzero(np.abs(np.subtract.outer(grid.floors, floors)).min(axis=1) <= 1).tolist()
+        return np.flatnonzero(
+            self.path_loss.building.decks(np.array(grid.floors)[:, None], floors).min(axis=1) <= 1
+        ).tolist()
 
     def hearing(self, grid: Grid, window: Window, patch: Patch, rssi_dbm: Real, all_votes: Real) -> Records:
         """(ni, nj) of Hearing. `all_votes` is `votes` over the window, as if every sample had been heard."""
-        guess = OWN_FLOOR_CHANCE if patch.is_own_floor else NEXT_FLOOR_CHANCE
+        guess = OWN_FLOOR_CHANCE if patch.is_in_view else NEXT_FLOOR_CHANCE
         chance = unsurveyed = self.learned.chance(rssi_dbm) if self.learned else np.full(window.shape, guess)
         if self.edge:
             here = self.places.floor[self.heard] == patch.floor

@@ -11,13 +11,14 @@ from fpstream.radiomap.grid import MIN_SIDE, Grid
 
 CELLS_PER_SPACING = 2.0  # so that the map can hold all that the survey resolves
 MIN_CELLS_ACROSS = 40  # a sparse survey still has trends, which curve
+SWEEP_CELLS_ACROSS = 80  # a sector's lobe is a few degrees wide
 MAX_CELLS_ACROSS = 10_000  # bounds the SLR system of a long, thin site
 MIN_CELL_M = 0.1  # surveyors do not place themselves more exactly
 MAX_ANGLE_CELL_M = 1.0  # bearings curve too much near an AP for larger cells
 AP_MARGIN_M = 5.0  # how far past its APs a site with no bounds and hardly a survey is taken to reach
 
 
-def choose_grid(site: Site, places: Places, *, has_angles: bool, coarser: float = 1.0) -> Grid:
+def choose_grid(site: Site, places: Places, *, has_angles: bool, has_sweeps: bool, coarser: float = 1.0) -> Grid:
     """Cells a fraction of the survey's spacing, over the site's bounds or else over its survey and its APs."""
     posed = [ap for ap in site.aps if ap.position]
     if site.bounds:
@@ -27,14 +28,14 @@ def choose_grid(site: Site, places: Places, *, has_angles: bool, coarser: float 
         margin_m = places.spacing_m if len(places) >= FOLDS or not posed else AP_MARGIN_M
         points = np.vstack([places.xy, mounts])
         low, high = points.min(axis=0) - margin_m, points.max(axis=0) + margin_m
-    floors = set(places.floor.tolist()) | {ap.floor for ap in posed}
+    floors = set(places.floor.tolist()) | {ap.floor for ap in posed} | {floor.number for floor in site.floors}
     size_m = high - low
     area_m2 = float(size_m.prod())
 
     wanted_m = min(
         places.spacing_m / CELLS_PER_SPACING,
-        math.sqrt(area_m2) / MIN_CELLS_ACROSS,
-        MAX_ANGLE_CELL_M if has_angles else math.inf,
+        math.sqrt(area_m2) / (SWEEP_CELLS_ACROSS if has_sweeps else MIN_CELLS_ACROSS),
+        MAX_ANGLE_CELL_M if has_angles or has_sweeps else math.inf,
     )
     affordable_m = max(math.sqrt(area_m2 * len(floors) / limits.MAX_GRID_NODES), size_m.max() / MAX_CELLS_ACROSS)
     cell_m = float(coarser * max(wanted_m, affordable_m, MIN_CELL_M))

@@ -4,13 +4,17 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from fpstream.estimators.error_bound import expected_error_m
+from fpstream.model.numeric import Mask
 from fpstream.model.observations import Survey
+from fpstream.model.regions import regions_of
 from fpstream.model.site import Site
+from fpstream.radiomap.grid import Grid
 from fpstream.radiomap.map import RadioMap
 
 SUGGESTIONS = 8  # enough to last a surveyor until the next map
 MAX_CANDIDATES = 900  # each is weighed against all the others
 MIN_SUPPORT = 0.15  # lets suggestions go a little past the survey, so that it can grow
+ELBOW_ROOM_M = 0.3  # from a wall or a rack
 FLOOR_GAP_M = 1e6  # stands floors so far apart that a place helps only its own
 
 
@@ -23,6 +27,8 @@ def next_places(site: Site, radio_map: RadioMap, survey: Survey) -> tuple[tuple[
     allowed = np.ones(grid.shape, bool)
     if len(survey) and not site.bounds:  # then only the survey says where the floor is
         allowed = radio_map.cells.support > MIN_SUPPORT
+    if site.floors:
+        allowed &= np.array([_can_stand(site, grid, floor) for floor in grid.floors])
     stride = int(np.sqrt(allowed.sum() / MAX_CANDIDATES)) + 1
     is_candidate = np.zeros(grid.shape, bool)
     is_candidate[:, stride // 2 :: stride, stride // 2 :: stride] = True
@@ -43,3 +49,9 @@ def next_places(site: Site, radio_map: RadioMap, survey: Survey) -> tuple[tuple[
         x, y = xy[best].tolist()
         chosen.append((round(x, 1), round(y, 1), int(floor[best])))
     return tuple(dict.fromkeys(chosen))
+
+
+def _can_stand(site: Site, grid: Grid, floor: int) -> Mask:
+    if region := regions_of(site).get(floor):
+        return region.holds(grid.nodes(grid.whole), -ELBOW_ROOM_M)
+    return np.ones(grid.whole.shape, bool)

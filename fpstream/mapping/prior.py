@@ -1,10 +1,12 @@
 """Where a device can be, before any reading: real floors do not fill their bounding box."""
 
+from collections.abc import Container
 from typing import NamedTuple
 
 import numpy as np
 import scipy
 
+from fpstream.model.building import Building
 from fpstream.model.maths import TINY
 from fpstream.model.numeric import Real
 from fpstream.model.places import Places
@@ -30,15 +32,23 @@ class Ground(NamedTuple):
     unvisited: Real  # 0 to 1: how far a cell lies in a part that has APs, and that the survey has not reached
 
 
-def ground_of(site: Site, grid: Grid, places: Places) -> Ground:
+def ground_of(site: Site, grid: Grid, places: Places, need_a_survey: Container[int] = ()) -> Ground:
+    """An AP that needs a survey, since it sends sweeps alone, opens no ground beyond that."""
     on_floor = [places.xy[places.floor == floor] for floor in grid.floors]
     support = np.array([_support(grid, xy, places.spacing_m) for xy in on_floor])
     shares = [BORROWED * OWN_OUTLINE_PLACES / max(len(xy), OWN_OUTLINE_PLACES) for xy in on_floor]
     borrowed = np.multiply.outer(shares, support.max(axis=0))
-    mounts = [[ap.position[:2] for ap in site.aps if ap.position and ap.floor == floor] for floor in grid.floors]
+    building, posed = Building.of(site), {n: ap.position[:2] for n, ap in enumerate(site.aps) if ap.position}
+    storeys = {n: building.storey(site.aps[n].floor) for n in posed}
+    over = [[n for n in posed if storeys[n] == storey] for storey in building.storey(np.array(grid.floors)).tolist()]
+    mounts = [[posed[n] for n in aps if n not in need_a_survey] for aps in over]
     unreached = np.array([_unreached(grid, np.array(xy), its) for xy, its in zip(mounts, support, strict=True)])
-    is_posed = np.array([bool(xy) for xy in mounts])[:, None, None]
+    is_posed = np.array([bool(aps) for aps in over])[:, None, None]
     prior = np.maximum.reduce([support, borrowed, is_posed * UNSURVEYED ** (1 - unreached)])
+    for floor in site.floors:
+        if floor.outline:  # then no part of it is outdoors
+            its = prior[grid.floors.index(floor.number)]
+            its[:] = np.maximum(its, UNSURVEYED)
     log_prior = np.log(prior, np.full(prior.shape, -np.inf), where=prior > IMPOSSIBLE)
     return Ground(log_prior.astype(np.float32), support.astype(np.float32), unreached * (1 - support))
 

@@ -171,9 +171,9 @@ def _by_place(place: Index, values: Real) -> Real:
     return group_means(np.unique(place, return_inverse=True)[1], values)
 
 
-def _weights(radio_map: RadioMap) -> list[_Weight]:
+def _weights(radio_map: RadioMap, scans: Scans) -> list[_Weight]:
     """RSSI's correlation comes first, since the hearing terms are weighed by it."""
-    others = [kind for kind in LEADING_KINDS if kind is not RSSI and radio_map.knows[:, kind.number].any()]
+    others = [kind for kind in LEADING_KINDS if kind is not RSSI and scans.is_of(kind.number).any()]
     rssi_steps = RSSI.correlation_steps
     if len(radio_map.echoes.images):  # beside signals, a higher one wins only by chance, and blunts fixes from RSSI
         rssi_steps = tuple(step for step in rssi_steps if step <= RSSI.correlation)
@@ -193,7 +193,7 @@ def _tune_weights(survey: Survey, places: Places, folds: list[_Fold]) -> Trust:
         rows, estimates = _locate(folds, trust)
         return _by_place(places.of_sample[rows], np.linalg.norm(_errors(estimates, survey.xy[rows]), axis=1))
 
-    best = _descend(Trust(echo_weight=0.0), _weights(folds[0].radio_map), errors_m)
+    best = _descend(Trust(echo_weight=0.0), _weights(folds[0].radio_map, survey.scans), errors_m)
     if not len(folds[0].radio_map.echoes.images):
         return best
     with_echoes = replace(best, echo_weight=Trust().echo_weight)

@@ -28,6 +28,10 @@ class Fix(Struct, gc=False, omit_defaults=True):
     vy: float
     raw: Point
     zones: tuple[str, ...]
+    z: float
+    z_sd: float
+    name: str | None = None
+    kind: str | None = None
     latitude: float | None = None
     longitude: float | None = None
 

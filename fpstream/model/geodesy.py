@@ -1,4 +1,4 @@
-"""From the site frame to latitude and longitude on the WGS 84 ellipsoid."""
+"""From the site frame to latitude and longitude on the WGS 84 ellipsoid, and back."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ from fpstream.model.maths import wrap_deg
 from fpstream.model.numeric import Real
 from fpstream.model.site import Origin
 
+NEWTON_STEPS = 4  # each gains a factor of about the earth's radius over the distance
 EQUATOR_M = 6378137.0
 FLATTENING = 1 / 298.257223563
 POLE_M = EQUATOR_M * (1 - FLATTENING)
@@ -32,3 +33,12 @@ def latitude_longitude(origin: Origin, xy: Real) -> Real:
     )
     longitude_deg = wrap_deg(origin.longitude + np.degrees(np.arctan2(east_m, outward_m)))
     return np.column_stack([np.degrees(latitude), longitude_deg])
+
+
+def site_xy(origin: Origin, degrees: Real) -> Real:
+    """The reverse, by Newton's method with the slopes at the origin."""
+    at_zero, *moved = latitude_longitude(origin, np.array([[0.0, 0.0], [1.0, 0.0], [0.0, 1.0]]))
+    metres_a_degree, xy = np.linalg.inv(wrap_deg(np.array(moved) - at_zero)), np.zeros_like(degrees)
+    for _ in range(NEWTON_STEPS):
+        xy = xy + wrap_deg(degrees - latitude_longitude(origin, xy)) @ metres_a_degree
+    return xy

@@ -10,6 +10,7 @@ from fpstream.model.site import AccessPoint
 
 POSE_TERMS = 6
 NUDGE = 1e-4  # metres or degrees, by which a pose is changed to find a derivative
+HEIGHT_SPREAD_M = 0.2  # devices are not all carried at the height that they are said to be
 USUAL_HEIGHT_M = 1.5  # of an AP above the devices, where its position is unknown: a low ceiling
 _NO_DISTANCE_M = 1e-9  # a device at the AP itself has no direction, and must not divide by zero
 
@@ -58,8 +59,9 @@ class Pose(NamedTuple):
         return _rotation(self.heading_deg, self.tilt_deg, self.roll_deg)
 
     def offsets(self, xy: Real) -> Real:
-        """(..., 3) from the AP to devices at xy (..., 2), in the site frame."""
-        return np.stack([xy[..., 0] - self.x, xy[..., 1] - self.y, np.full(xy.shape[:-1], -self.height_m)], axis=-1)
+        """(..., 3) from the AP to devices at xy (..., 2), in the site frame. They may also be `raised`."""
+        offsets: Real = (xy if xy.shape[-1] == 3 else raised(xy, 0.0)) - (self.x, self.y, self.height_m)
+        return offsets
 
     def angles(self, xy: Real) -> Angles:
         """Of devices at xy (..., 2), as docs/protocol.md defines them."""
@@ -73,6 +75,13 @@ class Pose(NamedTuple):
         else:
             aoa = np.arcsin(np.clip(local @ self.axis, -1, 1))
         return Angles(np.degrees(aoa), np.degrees(elevation))
+
+
+def raised(xy: Real, rise_m: Real | float) -> Real:
+    """(..., 3) points that lie so far above the devices' plane."""
+    points = np.empty((*xy.shape[:-1], 3))
+    points[..., :2], points[..., 2] = xy, rise_m
+    return points
 
 
 def unit(vectors: Real) -> Real:

@@ -56,6 +56,14 @@ def group_means(group: Index, values: Real) -> Real:
     return np.bincount(group, values) / np.bincount(group)
 
 
+def group_medians(group: Index, values: Real) -> Real:
+    """Likewise, of values (N,)."""
+    ordered, counts = values[np.lexsort((values, group))], np.bincount(group)
+    first = counts.cumsum() - counts
+    medians: Real = (ordered[first + (counts - 1) // 2] + ordered[first + counts // 2]) / 2
+    return medians
+
+
 def repeat_squares(deviation: Real, repeats: Real | Index) -> Real:
     """Unbiased squared errors e² n / (n − 1), from each value's deviation from the mean of its group of n > 1."""
     repeated = repeats > 1

@@ -24,6 +24,7 @@ class Observation(Record, gc=False):
     variance: float = 0.0  # this value's own, on top of the map's
     age_s: float = 0.0  # how long before its scan's moment it was measured
     signal_size: int = 0  # how many of its scans' `signals` go with it
+    sector: int = 0  # within its sweep
 
     @classmethod
     def unknown(cls, ap: int) -> Self:
@@ -60,7 +61,8 @@ class Batch(Struct, gc=False):
 class Scans(Struct, frozen=True, gc=False):
     """N scans, each holding what all APs measured of one transmission. An AP with no observation did not hear it.
 
-    Scan n owns observations[start[n]:start[n + 1]]. Within it, an AP's observations stand together, one of a kind.
+    Scan n owns observations[start[n]:start[n + 1]]. Within it, an AP's observations stand together: one of a kind,
+    or one for each sector of a sweep.
 
     An angle from snapshots comes with their signal: a few rows V (rank, elements), where Vᵀ V* is the covariance
     without its noise. They are scaled so that their own error has a variance of 1 at each element.
@@ -138,6 +140,12 @@ class Scans(Struct, frozen=True, gc=False):
         kept_before = np.concatenate(([0], np.cumsum(chosen)))
         return self._of_observations(kept_before[self.start], np.flatnonzero(chosen))
 
+    def without_signals(self, chosen: Mask) -> "Scans":
+        """A copy, in which the chosen observations have none."""
+        observations = self.observations.copy()
+        observations["signal_size"][chosen] = 0
+        return Scans(self.start, observations, _signals_of(self.observations, self.signals, np.flatnonzero(~chosen)))
+
     def with_unknown(self, owner: Index, ap: Index) -> "Scans":
         """With those APs, which those scans must lack, as neither heard nor silent."""
         blanks = Observation.array([Observation.unknown(0)]).repeat(len(ap))
@@ -195,13 +203,14 @@ class Traffic(NamedTuple):
 
     scans: Scans
     velocity: Real  # (N, 2) of each one's device, which says where it was for an observation with an age
+    rise_m: float = 0.0  # of its devices, above the height that the map is drawn for
 
     @classmethod
     def of(cls, scans: Scans) -> Self:
         return cls(scans, np.zeros((len(scans), 2)))
 
     def take(self, rows: Index) -> "Traffic":
-        return Traffic(self.scans.take(rows), self.velocity[rows])
+        return Traffic(self.scans.take(rows), self.velocity[rows], self.rise_m)
 
 
 @dataclass(frozen=True, slots=True)
@@ -214,9 +223,14 @@ class Survey:
     floor: Index  # (N,)
     scans: Scans
     snapshots: Sequence[dict[int, Complex]] = ()  # for each sample, if any has some: AP -> (elements, snapshots)
+    z: Real | None = None  # (N,) above the floor, with NaN where it is not given
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def heights_m(self) -> Real:
+        return np.full(len(self), np.nan) if self.z is None else self.z
 
     @classmethod
     def empty(cls) -> Self:
@@ -230,6 +244,7 @@ class Survey:
             floor=self.floor[rows],
             scans=self.scans.take(rows),
             snapshots=[self.snapshots[row] for row in rows] if self.snapshots else (),
+            z=self.heights_m[rows],
         )
 
     def has_snapshots(self) -> Mask:

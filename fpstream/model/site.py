@@ -15,6 +15,8 @@ Count = Annotated[int, Meta(ge=2, le=limits.MAX_ELEMENTS)]
 Wavelengths = Annotated[float, Meta(ge=0.01, le=limits.MAX_APERTURE_WAVELENGTHS)]
 Offset = Annotated[float, Meta(ge=-limits.MAX_APERTURE_WAVELENGTHS, le=limits.MAX_APERTURE_WAVELENGTHS)]
 Seconds = Annotated[float, Meta(ge=0, le=86400)]
+Height = Annotated[float, Meta(ge=0, le=limits.MAX_HEIGHT_M)]
+Polygon = Annotated[tuple[tuple[Metres, Metres], ...], Meta(min_length=3, max_length=1000)]
 Bounds = tuple[float, float, float, float]
 EVERYWHERE: Bounds = -math.inf, -math.inf, math.inf, math.inf
 
@@ -85,8 +87,31 @@ class AccessPoint(Strict, frozen=True):
 
 class Zone(Strict, frozen=True):
     id: Id
-    polygon: Annotated[tuple[tuple[Metres, Metres], ...], Meta(min_length=3, max_length=1000)]
+    polygon: Polygon
     floor: Floor = 0
+    height_m: tuple[Height, Height] | None = None  # the lowest and the highest that is in it
+
+    def __post_init__(self) -> None:
+        if self.height_m and self.height_m[0] >= self.height_m[1]:
+            raise ValueError("height_m must be [lowest, highest]. Put the smaller first")
+
+
+class FloorTable(Strict, frozen=True):
+    number: Floor
+    elevation_m: Annotated[float, Meta(ge=-1e4, le=1e4)] | None = None
+    outline: Polygon | None = None  # nobody is outside it,
+    keep_out: Annotated[tuple[Polygon, ...], Meta(max_length=10_000)] = ()  # nor inside these
+
+
+class DeviceTable(Strict, frozen=True):
+    id: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_:*?-]{1,64}\Z")]  # or a pattern of ids
+    name: Annotated[str, Meta(max_length=128)] | None = None
+    kind: Annotated[str, Meta(max_length=64)] | None = None
+    height_m: Height | None = None
+
+    @property
+    def is_pattern(self) -> bool:
+        return "*" in self.id or "?" in self.id
 
 
 class Origin(Strict, frozen=True):
@@ -103,12 +128,18 @@ class Site(Struct, frozen=True):
     aps: tuple[AccessPoint, ...]
     bounds: Bounds | None = None
     device_height_m: float = 1.2
+    floors: tuple[FloorTable, ...] = ()  # with none, a survey may name any floor
+
+    @property
+    def floor_numbers(self) -> list[int]:
+        """Those that the config names."""
+        return sorted({floor.number for floor in self.floors} | {ap.floor for ap in self.aps})
 
     @property
     def ap_ids(self) -> list[str]:
         return [ap.id for ap in self.aps]
 
-    def admits(self, x: float, y: float, margin_m: float = 1.0) -> bool:
-        """Whether a survey place is credible: inside the bounds, give or take a wall."""
+    def admits(self, x: float, y: float, margin_m: float) -> bool:
+        """Whether a place is inside the bounds, give or take that much."""
         x_min, y_min, x_max, y_max = self.bounds or EVERYWHERE
         return x_min - margin_m <= x <= x_max + margin_m and y_min - margin_m <= y <= y_max + margin_m

@@ -108,7 +108,8 @@ def _ignored(locator: Locator, pipeline: Pipeline, scans: Scans, unknown: list[s
     for kind in LEADING_KINDS:
         aps = np.unique(scans.ap[scans.is_of(kind.number)])
         if blind := [locator.map.header.ap_ids[ap] for ap in aps[~locator.map.knows[aps, kind.number]]]:
-            yield f"the {kind.name} of {some(blind)}, which have no {kind.mapped_by} and no {kind.name} in the survey"
+            unposed = f"no {kind.mapped_by} and " if kind.mapped_by else ""
+            yield f"the {kind.name} of {some(blind)}, which have {unposed}no {kind.name} in the survey"
     if len(scans.observations) and not np.isin(scans.kind, [kind.number for kind in pipeline.kinds]).any():
         used = " and ".join(kind.name for kind in pipeline.kinds)
         yield f"all readings, since {locator.settings.matching.method} uses only {used}"

@@ -36,6 +36,7 @@ class Score(Struct):
     r95_coverage: float | None = None
     mean_r95_m: float | None = None
     mean_area_m2: float | None = None  # of the 95% ellipse
+    mean_z_m: float | None = None  # over the rows with a true height
 
 
 def errors_m(fixes: Fixes, truth: Survey) -> Real:
@@ -55,6 +56,7 @@ def score(method: str, fixes: Fixes, truth: Survey, *, floors: bool = True) -> S
     cov = Symmetric(matrices[:, 0, 0], matrices[:, 0, 1], matrices[:, 1, 1])
     r95_m = np.array([fix.r95_m for fix in found])
     is_on_floor = np.array([fix.floor for fix in found]) == truth.floor[is_fixed]
+    z_errors_m = np.abs([fix.z for fix in found] - truth.heights_m[is_fixed])
     return Score(
         method=method,
         rows=len(truth),
@@ -69,6 +71,7 @@ def score(method: str, fixes: Fixes, truth: Survey, *, floors: bool = True) -> S
         r95_coverage=_figure((error_m <= r95_m).mean()),
         mean_r95_m=_figure(r95_m.mean()),
         mean_area_m2=_figure(np.pi * CHI2_95 * np.sqrt(determinant(cov)).mean()),
+        mean_z_m=None if np.isnan(z_errors_m).all() else _figure(np.nanmean(z_errors_m)),
     )
 
 

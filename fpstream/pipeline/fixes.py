@@ -62,6 +62,8 @@ def _fix(device: str, t: float, row: Tracked, aps: list[str], source: Source) ->
         vy=_rounded(row.vy),
         raw=Point(_rounded(row.raw_x_m), _rounded(row.raw_y_m)),
         zones=(),
+        z=_rounded(row.z_m),
+        z_sd=_rounded(row.z_sd_m),
     )
 
 
@@ -89,5 +91,5 @@ def thinned(fixes: list[Fix], devices: list[Device], thinning: Thinning) -> list
 
 def _is_news(fix: Fix, last: Fix, thinning: Thinning) -> bool:
     is_too_soon = 0 <= fix.t - last.t < thinning.min_interval_s
-    has_moved = math.hypot(fix.x - last.x, fix.y - last.y) >= thinning.min_distance_m
+    has_moved = math.hypot(fix.x - last.x, fix.y - last.y, fix.z - last.z) >= thinning.min_distance_m
     return not is_too_soon and (has_moved or fix.floor != last.floor or fix.zones != last.zones)

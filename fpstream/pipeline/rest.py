@@ -27,10 +27,12 @@ class Rest(Struct, gc=False):
     last_s: float
     before_s: float  # the time of the fix before the last
     room_m: float = 0.0  # no zone's edge is nearer than this, and nothing was in doubt when it was measured
+    z: float = 0.0  # of the last fix
+    z_sd: float = 0.0
 
     @classmethod
     def at(cls, fix: Fix) -> Self:
-        return cls(fix.x, fix.y, fix.floor, fix.t, fix.t, fix.t)
+        return cls(fix.x, fix.y, fix.floor, fix.t, fix.t, fix.t, z=fix.z, z_sd=fix.z_sd)
 
     @property
     def lasted_s(self) -> float:
@@ -48,4 +50,5 @@ class Rest(Struct, gc=False):
         self.x += share * dx
         self.y += share * dy
         self.room_m -= share * math.hypot(dx, dy)
+        self.z, self.z_sd = fix.z, fix.z_sd
         self.before_s, self.last_s = self.last_s, fix.t

@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from fpstream.estimators.methods import Matching
-from fpstream.model.site import Origin, Seconds, Site, Strict, Zone
+from fpstream.model.site import DeviceTable, Origin, Seconds, Site, Strict, Zone
 
 MAX_DEVICES = 25_000  # about 6 kB each
 
@@ -34,3 +34,4 @@ class Settings(Struct, frozen=True):
     tracking: Tracking = Tracking()
     thinning: Thinning = Thinning()
     max_devices: int = MAX_DEVICES
+    devices: tuple[DeviceTable, ...] = ()

@@ -12,18 +12,21 @@ from fpstream.estimators.protocol import Estimator, estimator_for
 from fpstream.kinds import Kind
 from fpstream.model.fixes import Event, Fix
 from fpstream.model.observations import Batch, Transmissions
+from fpstream.model.regions import regions_of
+from fpstream.pipeline.confinement import confine
 from fpstream.pipeline.devices import CONFIRMED_AFTER, Device, Devices
 from fpstream.pipeline.findings import Finding, survey_findings
 from fpstream.pipeline.fixes import Source, add_latitudes, fixes_of, thinned
 from fpstream.pipeline.health import Health
 from fpstream.pipeline.intake import Intake, OnBad
 from fpstream.pipeline.liveness import members
+from fpstream.pipeline.roster import Roster
 from fpstream.pipeline.settings import Settings
 from fpstream.pipeline.timing.skew import Skews
 from fpstream.pipeline.traffic.sample import TrafficSample
 from fpstream.pipeline.zones.crossing import Zones, leave
 from fpstream.radiomap.map import RadioMap
-from fpstream.tracking.track import Tracked
+from fpstream.tracking.track import RAISED_M, Tracked
 from fpstream.tracking.tracker import SavedTrack, Tracker
 
 TICK_S = 1.0  # housekeeping runs in the first step of each whole second, so that it does not depend on the caller
@@ -60,6 +63,7 @@ class Pipeline:
         self.version = 0
         self.unfixed = 0
         self._ap_ids = self.site.ap_ids
+        self._regions = regions_of(self.site)
         self._ap_names = np.array(self._ap_ids, object)
         self.health = Health(self.site)
         self.traffic: TrafficSample | None = None  # given by a caller that learns from it
@@ -84,6 +88,7 @@ class Pipeline:
         """Take up settings for the same site. Tracks go on. Another `matching` waits for the next `prepare`."""
         self.settings = settings
         self._zones, self._has_new_zones = zones or Zones(settings.zones, self.site.bounds), True
+        self._roster = Roster(settings.devices, self.site.device_height_m)
         grouper = self.intake.grouper
         grouper.window_s = settings.grouping.window_s
         grouper.max_age_s = settings.grouping.max_age_s
@@ -177,7 +182,8 @@ class Pipeline:
         located, tracked = self._locate(prepared, transmissions, devices, now_s, epoch_s)
         if self.traffic is not None:
             liveness = self.intake.liveness
-            self.traffic.observe(transmissions, located, self.intake.gains, liveness.everyone & ~liveness.mask, now_s)
+            usual = [fix if fix and abs(fix.z - self.site.device_height_m) < RAISED_M else None for fix in located]
+            self.traffic.observe(transmissions, usual, self.intake.gains, liveness.everyone & ~liveness.mask, now_s)
         results.is_fixed = [fix is not None for fix in located]
         fixes, devices = list(filter(None, located)), list(compress(devices, results.is_fixed))
         for device in devices:
@@ -194,6 +200,7 @@ class Pipeline:
                 if device.id in crossed:  # a stay that was told of must be told to end
                     self.devices.confirm(device)
                     results.changed.append(device)
+        self._roster.label(fixes)
         if self.settings.origin:
             add_latitudes(fixes, self.settings.origin)
         results.fixes = thinned(fixes, devices, self.settings.thinning)
@@ -223,9 +230,11 @@ class Pipeline:
             tracks = [device.track for device in devices]
         else:
             tracks = [SavedTrack.new(device.id) for device in devices]
-        tracker = Tracker(header, tracks, transmissions.timings)
+        tracker = Tracker(header, tracks, transmissions.timings, self._roster.heights_m(transmissions.devices))
         estimates = prepared.estimator.estimate(transmissions.scans, tracker.hints())
         tracked = tracker.update(estimates, self.site.bounds)
+        if self._regions:
+            confine(tracked, header.grid.floors, self._regions)
         self.unfixed += estimates.rows["found"].tolist().count(False)
         if transmissions.are_timed:
             self.health.observe(transmissions.scans, estimates, now_s)

@@ -32,6 +32,7 @@ class Layer(Record, gc=False):
     paths: Int32  # for each cell; the direct one comes first
     noise: Float32  # the variance of repeats at one place, which sets the Cramér-Rao bound
     is_sine: bool  # that noise is at broadside, and grows by `end_fire_stretch`
+    is_bare: bool = False  # its paths are those of every cell, and lack the geometry
 
 
 class Cells(NamedTuple):

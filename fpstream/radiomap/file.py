@@ -7,18 +7,21 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.lib.recfunctions import require_fields
 
 from fpstream.kinds import KINDS
 from fpstream.kinds.paths import Path
+from fpstream.model.building import USUAL_STOREY_M
 from fpstream.model.errors import MapError
 from fpstream.model.numeric import dtype_of
+from fpstream.model.site import Site
 from fpstream.radiomap import format_1
 from fpstream.radiomap.cells import Cells, Hearing, Layer, Reach
 from fpstream.radiomap.echoes import Antenna, Echoes, Image
 from fpstream.radiomap.header import Header
 from fpstream.radiomap.map import RadioMap
 
-FORMAT = 3  # 2 had no echoes
+FORMAT = 4  # 3 had no heights and no bare layers, and 2 no echoes either
 _DTYPES = {
     "reaches": dtype_of(Reach),
     "layers": dtype_of(Layer),
@@ -46,19 +49,32 @@ def decode_map(data: bytes) -> RadioMap:
     try:
         with np.load(io.BytesIO(data)) as arrays:
             header = msgspec.json.decode(arrays["header"].tobytes())
-            if not (read := {1: format_1.read, 2: _read, FORMAT: _read}.get(header["format"])):
+            if not (read := {1: format_1.read, 2: _read, 3: _read, FORMAT: _read}.get(header["format"])):
                 raise MapError(f"the stored map has format {header['format']}, and this release reads up to {FORMAT}")
-            radio_map = read(header, arrays)
+            radio_map = read(header if "heights" in header else header | {"heights": _usual_heights(header)}, arrays)
     except NPZ_DAMAGE as error:
         raise MapError(f"the stored map is damaged: {error}") from None
     radio_map.validate()
     return radio_map.for_kinds([kind.name for kind in KINDS])
 
 
+def _usual_heights(header: dict[str, Any]) -> dict[str, Any]:
+    """Such a map has no viewpoints either, so that its fixes never depend on these."""
+    floors = (header.get("grid") or header["lattice"])["floors"]
+    return {
+        "plane_m": Site(()).device_height_m,
+        "elevations_m": [USUAL_STOREY_M * n for n in floors],
+        "storeys": floors,
+    }
+
+
 def _read(header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> RadioMap:
     def table(name: str) -> np.ndarray:
         """The view restores the very dtype that the hot loops were compiled for."""
-        return arrays[name].astype(_DTYPES[name], "C", casting="equiv", copy=False).view(_DTYPES[name])
+        stored = arrays[name]
+        if name == "layers" and header["format"] < FORMAT:
+            stored = require_fields(stored, dtype_of(Layer))
+        return stored.astype(_DTYPES[name], "C", casting="equiv", copy=False).view(_DTYPES[name])
 
     echoes = Echoes(*map(table, Echoes._fields)) if header["format"] > 2 else Echoes.none(len(header["ap_ids"]))
     return RadioMap(msgspec.convert(header, Header), Cells(*map(table, Cells._fields)), echoes)

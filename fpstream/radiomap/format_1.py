@@ -47,6 +47,7 @@ def read(header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> RadioMap:
             "paths": ANGLE_PATHS if is_angle else 1,
             "noise": noise[kind],
             "is_sine": is_angle * noise["is_line"],
+            "is_bare": False,
         }
         _fill(layers[..., number], {name: value * is_mapped for name, value in layer.items()})
 

@@ -39,15 +39,29 @@ class Quality(Struct, frozen=True):
     next_places: tuple[tuple[float, float, int], ...] = ()  # x, y and floor of the most useful places to survey
 
 
+class Heights(Struct, frozen=True):
+    plane_m: float  # above each floor, that the cells are drawn for
+    elevations_m: tuple[float, ...]  # these two go by floor index
+    storeys: tuple[int, ...]  # a mezzanine shares its hall's
+    highest_m: float = 0.0  # up to which the APs can see a device's height; 0 if they cannot
+
+    @property
+    def decks_m(self) -> list[float]:
+        """How far each floor lies above the lowest of its storey."""
+        return [self.elevations_m[n] - self.elevations_m[self.storeys.index(its)] for n, its in enumerate(self.storeys)]
+
+
 class Header(Struct, frozen=True):
     grid: Grid
     ap_ids: tuple[str, ...]
     fits: tuple[ApFit, ...]
     spacing_m: float
     weakest_dbm: float
+    heights: Heights
     samples: int = 0
     traffic: int = 0  # scans
     trust: Trust = Trust()
     quality: Quality = Quality()
     held_out_m: dict[str, float] = {}  # by sample id: what the next map is compared with
+    has_edges: bool = False  # its prior ends sharply, where the config says that nobody can be
     kinds: tuple[str, ...] = tuple(kind.name for kind in KINDS)

@@ -10,6 +10,7 @@ from fpstream.kinds import Kind
 from fpstream.kinds.kind import ApFit
 from fpstream.model.errors import MapError
 from fpstream.model.numeric import Mask, Records
+from fpstream.model.regions import regions_of
 from fpstream.model.site import EVERYWHERE, Site
 from fpstream.radiomap.cells import Cells
 from fpstream.radiomap.echoes import Echoes
@@ -41,23 +42,32 @@ class RadioMap:
 
     def for_site(self, site: Site) -> "RadioMap":
         """For its APs, and within its bounds: either may have changed since the map was built."""
-        radio_map, grid = self.for_aps(site.ap_ids), self.header.grid
+        radio_map = self.for_aps(site.ap_ids)
         radio_map = RadioMap(
             radio_map.header, radio_map.cells, radio_map.echoes.for_arrays([ap.array for ap in site.aps])
         )
         if not radio_map.knows.any():
             raise MapError("none of the map's APs is in the config")
-        x_min, y_min, x_max, y_max = site.bounds or EVERYWHERE
-        x, y = np.moveaxis(grid.nodes(grid.whole), -1, 0)
-        slack_m = grid.cell_m / 2
-        is_outside = (x < x_min - slack_m) | (x > x_max + slack_m) | (y < y_min - slack_m) | (y > y_max + slack_m)
-        if not is_outside.any():
-            return radio_map
-        log_prior = np.where(is_outside, np.float32(-np.inf), self.cells.log_prior)
+        return radio_map.within(site)
+
+    def within(self, site: Site) -> "RadioMap":
+        """With nobody in the cells that lie wholly outside its bounds, its floors, or where one can be on those."""
+        grid, regions = self.header.grid, regions_of(site)
+        xy, slack_m = grid.nodes(grid.whole), grid.cell_m / 2
+        low, high = np.reshape(site.bounds or EVERYWHERE, (2, 2))
+        is_open = np.tile(((low - slack_m <= xy) & (xy <= high + slack_m)).all(axis=-1), (len(grid.floors), 1, 1))
+        for index, floor in enumerate(grid.floors):
+            if floor in regions:
+                is_open[index] &= regions[floor].holds(xy, slack_m)
+            elif site.floors:
+                is_open[index] &= floor in site.floor_numbers
+        if is_open.all():
+            return self
+        log_prior = np.where(is_open, self.cells.log_prior, np.float32(-np.inf))
         if not np.isfinite(log_prior).any():
-            raise MapError("the map lies outside the site's bounds")
-        cells = radio_map.cells._replace(log_prior=log_prior, support=self.cells.support * ~is_outside)
-        return RadioMap(radio_map.header, cells, radio_map.echoes)
+            raise MapError("the map lies outside the site's bounds and floors")
+        cells = self.cells._replace(log_prior=log_prior, support=self.cells.support * is_open)
+        return RadioMap(replace(self.header, has_edges=True), cells, self.echoes)
 
     def for_kinds(self, kinds: Sequence[str]) -> "RadioMap":
         """The same map, indexed by another list of kinds."""
@@ -83,9 +93,9 @@ class RadioMap:
         return self.cells.hearing[first : first + window.size].reshape(window.shape)
 
     def paths(self, floor_index: int, ap: int, kind: Kind) -> Records:
-        """(ni, nj, paths) of Path, over the AP's window. There are no paths where the map lacks the layer."""
+        """(ni, nj, paths) of Path, over the AP's window. A layer that is missing or bare has no paths."""
         window, layer = self.window(floor_index, ap), self.cells.layers[floor_index, ap, kind.number]
-        first, paths = int(layer["first"]), int(layer["paths"])
+        first, paths = int(layer["first"]), 0 if layer["is_bare"] else int(layer["paths"])
         return self.cells.paths[first : first + window.size * paths].reshape(*window.shape, paths)
 
     def validate(self) -> None:
@@ -94,6 +104,7 @@ class RadioMap:
         by_ap = len(grid.floors), len(header.ap_ids)
         if not (
             len(header.fits) == len(header.ap_ids)
+            and len(header.heights.elevations_m) == len(header.heights.storeys) == len(grid.floors)
             and cells.reaches.shape == by_ap
             and cells.layers.shape == (*by_ap, len(header.kinds))
             and cells.hearing.ndim == cells.paths.ndim == 1
@@ -107,7 +118,9 @@ class RadioMap:
             or (reaches["i"] > grid.nx - reaches["ni"]).any()
             or (reaches["j"] > grid.ny - reaches["nj"]).any()
             or (reaches["first"] + sizes > len(cells.hearing)).any()
-            or (layers["first"] + sizes[..., None] * layers["paths"] > len(cells.paths)).any()
+            or (
+                layers["first"] + np.where(layers["is_bare"], 1, sizes[..., None]) * layers["paths"] > len(cells.paths)
+            ).any()
         ):
             raise MapError("the map's windows lie outside its arrays")
         if not all(

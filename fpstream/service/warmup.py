@@ -51,7 +51,7 @@ def _small_map() -> RadioMap:
 
 
 def _warm_the_rest(radio_map: RadioMap, *, has_echoes: bool) -> None:
-    tracker = Tracker(radio_map.header, [], Timing.zeros(0))
+    tracker = Tracker(radio_map.header, [], Timing.zeros(0), np.zeros(0))
     scans, estimates = Scans.of([]), Estimates(Estimate.zeros(0), np.zeros((0, 1)), Residual.zeros(0))
     tracked = tracker.update(estimates)
     weigh_outside(Surroundings.of(radio_map), scans.start, scans.observations, tracker.hints(), estimates)

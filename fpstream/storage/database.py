@@ -31,6 +31,7 @@ MIGRATIONS = (
         f"PRAGMA application_id = {APPLICATION_ID}",
     ),
     ("CREATE TABLE retired (ap TEXT PRIMARY KEY, last_sample INTEGER NOT NULL, revision INTEGER NOT NULL)",),
+    ("ALTER TABLE samples ADD COLUMN z REAL",),
 )
 
 

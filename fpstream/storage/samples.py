@@ -55,12 +55,12 @@ def add(sql: sqlite3.Connection, samples: Iterable[Sample]) -> tuple[int, list[i
     """Within a transaction. Returns how many were new, and the indices of those whose id is taken by other content."""
     new, conflicts = 0, []
     for index, sample in enumerate(samples):
-        row = (sample.session or DEFAULT_SESSION, sample.x, sample.y, sample.floor, _encode(sample.readings))
-        insert = "INSERT OR IGNORE INTO samples (id, session, x, y, floor, readings) VALUES (?, ?, ?, ?, ?, ?)"
+        row = (sample.session or DEFAULT_SESSION, sample.x, sample.y, sample.z, sample.floor, _encode(sample.readings))
+        insert = "INSERT OR IGNORE INTO samples (id, session, x, y, z, floor, readings) VALUES (?, ?, ?, ?, ?, ?, ?)"
         if sql.execute(insert, (sample.id, *row)).rowcount:
             new += 1
         elif (
-            sql.execute("SELECT session, x, y, floor, readings FROM samples WHERE id = ?", (sample.id,)).fetchone()
+            sql.execute("SELECT session, x, y, z, floor, readings FROM samples WHERE id = ?", (sample.id,)).fetchone()
             != row
         ):
             conflicts.append(index)
@@ -78,7 +78,8 @@ def find_mark(sql: sqlite3.Connection, mark: Mark) -> tuple[bool, int] | None:
 def add_mark(sql: sqlite3.Connection, mark: Mark, scans: list[dict[str, RawReading]]) -> bool:
     """False, with nothing stored, if its samples' ids are taken, as by the import of an export."""
     taken = [
-        Sample(f"{mark.id}.{n}", mark.x, mark.y, scan, mark.floor, mark.session) for n, scan in enumerate(scans, 1)
+        Sample(f"{mark.id}.{n}", mark.x, mark.y, scan, mark.floor, mark.session, mark.z)
+        for n, scan in enumerate(scans, 1)
     ]
     if add(sql, taken)[1]:
         sql.rollback()
@@ -177,15 +178,15 @@ def places(sql: sqlite3.Connection, limit: int) -> list[tuple[float, float, int]
 def load(database: Database, ap_ids: list[str], session: str | None = None) -> Loaded:
     """One consistent view of the survey. APs that the samples name and `ap_ids` does not are appended to it."""
     index = {ap: n for n, ap in enumerate(ap_ids)}
-    ids, names, floors = list[str](), list[str](), list[int]()
+    ids, names, floors, heights = list[str](), list[str](), list[int](), list[float | None]()
     xy, snapshots = list[tuple[float, float]](), list[dict[int, Complex]]()
     query = (
-        "SELECT number, id, session, x, y, floor, readings FROM samples"
+        "SELECT number, id, session, x, y, z, floor, readings FROM samples"
         " WHERE :only IS NULL OR session = :only ORDER BY number"
     )
 
     def read(sql: sqlite3.Connection) -> Iterator[list[Observation]]:
-        for number, sample_id, name, x, y, floor, blob in sql.execute(query, {"only": session}):
+        for number, sample_id, name, x, y, z, floor, blob in sql.execute(query, {"only": session}):
             try:
                 scan, its_snapshots = _unpack(blob, index, {ap for ap, last in last_retired.items() if number <= last})
             except (msgspec.DecodeError, BadMessageError) as error:
@@ -193,6 +194,7 @@ def load(database: Database, ap_ids: list[str], session: str | None = None) -> L
             ids.append(sample_id)
             names.append(name)
             xy.append((x, y))
+            heights.append(z)
             floors.append(floor)
             snapshots.append(its_snapshots)
             yield scan
@@ -207,6 +209,7 @@ def load(database: Database, ap_ids: list[str], session: str | None = None) -> L
         floor=np.array(floors, np.int64),
         scans=_without_wholly_retired(scans, snapshots, [index[ap] for ap in last_retired if ap in index]),
         snapshots=snapshots if any(snapshots) else (),
+        z=np.array(heights, float),
     )
     return Loaded(survey, list(index), state)
 

@@ -35,5 +35,8 @@ def read_text(path: Path, limit_bytes: int, error: type[FpstreamError]) -> str:
         raise error(
             f"{path}: not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8 text, or as CSV from a spreadsheet."
         )
-    text = str(min(fits, key=lambda fit: ENCODINGS.index(fit.encoding)))
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    best = min(fits, key=lambda fit: ENCODINGS.index(fit.encoding))
+    if best.encoding == "cp1252" and not data.decode(errors="ignore").isascii():  # it would garble every other letter
+        line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
+        raise error(f"{path}, line {line}: a stray byte in text that is otherwise UTF-8. Type that line again.")
+    return str(best).replace("\r\n", "\n").replace("\r", "\n")

@@ -16,8 +16,8 @@ from fpstream.radiomap.file import NPZ_DAMAGE
 from fpstream.storage.private import write_durably
 
 FILE = "traffic.npz"
-FORMAT = 1
-_COLUMNS = "ap", "kind", "value", "variance", "age_s", "signal_size"
+FORMAT = 2  # 1 had no sectors
+_COLUMNS = "ap", "kind", "value", "variance", "age_s", "signal_size", "sector"
 
 
 class _Ap(msgspec.Struct):
@@ -64,7 +64,7 @@ def load(folder: Path, site: Site) -> Stored | None:
             if header.format > FORMAT:
                 raise ValueError(f"it has format {header.format}, from a newer fpstream")
             observations = Observation.zeros(len(arrays["ap"]))
-            for name in _COLUMNS:
+            for name in _COLUMNS if header.format > 1 else _COLUMNS[:-1]:
                 observations[name] = arrays[name]
             scans = Scans(arrays["start"].astype(np.int64), observations, arrays["signals"].astype(np.complex64))
             return _for_site(site, header.aps, _checked(Traffic(scans, arrays["velocity"].astype(float)), header.aps))
@@ -85,6 +85,7 @@ def _checked(traffic: Traffic, aps: list[_Ap]) -> Traffic:
         and (len(scans.owner), scans.start[0]) == (len(sizes), 0)
         and ((scans.ap >= 0) & (scans.kind >= 0) & (scans.kind < len(KINDS)) & (sizes >= 0)).all()
         and not (sizes % elements[scans.ap]).any()
+        and (scans.observations["sector"] >= 0).all()
         and sizes.sum() == len(scans.signals)
     ):
         raise ValueError("its arrays do not match")

@@ -7,6 +7,7 @@ import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import UTC, datetime
 from itertools import chain, islice
 from pathlib import Path
 
@@ -20,6 +21,9 @@ MAX_TABLE_BYTES = 512 << 20
 MAX_TITLE_ROWS = 50
 DELIMITERS = ",;\t"
 SNIFFED = 2000  # characters of the header; the time that the sniffer takes grows faster than its sample
+UNITS = frozenset(["m", "metres", "meters", "s", "sec", "seconds", "db", "dbm", "deg", "degrees", "°"])
+OTHER_UNITS = frozenset(["mm", "cm", "dm", "km", "in", "ft", "feet", "px", "ns", "ps", "us", "ms", "rad", "mw"])
+SUMMARIES = frozenset(["total", "totals", "grand total", "sum", "average", "mean"])
 NO_VALUE = frozenset(["", "nan", "na", "n/a", "#n/a", "null", "none"])
 _CELL_START, _FORMULA_START = r"(\A|[;,|\t])", r"""(?= *"*[-=+@\t\r'])"""
 _FORMULA, _DEFUSED = re.compile(_CELL_START + _FORMULA_START), re.compile(f"{_CELL_START}'{_FORMULA_START}")
@@ -51,15 +55,15 @@ def _delimiter_of(header: str) -> str:
 
 
 class CsvFile:
-    def __init__(self, path: Path, is_key: Callable[[str], bool], wanted: str) -> None:
-        """The header is the first row with a column that `is_key` accepts. `wanted` describes one."""
+    def __init__(self, path: Path, is_header: Callable[[list[str]], bool], wanted: str) -> None:
+        """The header is the first row whose folded cells `is_header` accepts. `wanted` describes one."""
         self.path = path
         text = read_text(path, MAX_TABLE_BYTES, TableError)
         self._lines: Iterator[str] = (found[0] for found in re.finditer(r".*\n|.+", text))
         self._header_row = 0
         for line in islice(self._lines, MAX_TITLE_ROWS):
             self._header_row += 1
-            if any(is_key(fold(cell.strip(' "\n'))) for cell in re.split(f"[{DELIMITERS}]", line)):
+            if is_header([fold(cell.strip(' "\n')) for cell in re.split(f"[{DELIMITERS}]", line)]):
                 break
         else:
             raise TableError(f"{path}: no header row. It needs {wanted}.")
@@ -70,6 +74,7 @@ class CsvFile:
         while not self.names[-1]:
             self.names.pop()
         self.keys = [fold(name) for name in self.names]
+        self._units = self._read_units()
         self._asked: set[str] = set()
         self._decimal_marks: dict[str, tuple[int, int]] = {}
 
@@ -86,6 +91,14 @@ class CsvFile:
             )
         return column
 
+    def unit(self, column: int) -> str:
+        return self._units.get(column, "")
+
+    def check_unit(self, column: int) -> None:
+        if (unit := self.unit(column)) in OTHER_UNITS:
+            fix = "Convert it: lengths are in metres, angles in degrees, times in seconds and powers in dB"
+            raise TableError(f'{self.path}, column "{self.names[column]}": its unit is {unit}. {fix}.')
+
     def warn_of_unused(self, used: Iterable[int] = ()) -> None:
         """A misspelt column looks like one that is not needed, so say which were passed over."""
         known = self._asked | {self.keys[column] for column in used}
@@ -93,9 +106,9 @@ class CsvFile:
             warnings.warn(f"{self.path}: ignoring the columns {some(unused)}.", InputWarning, stacklevel=2)
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row with its number in the file. Blank lines are passed over."""
+        """Each row with its number in the file. Blank lines are passed over, and a spreadsheet's totals."""
         width = len(self.names)
-        for number, cells in self._rows:
+        for number, cells in self._without_totals():
             if len(cells) != width or width == 1:
                 if not "".join(cells).strip() and (len(cells) != width or cells != [""]):
                     if len(cells) < width or width == 1:
@@ -151,12 +164,53 @@ class CsvFile:
         def where(n: int) -> tuple[int, int]:
             return rows[n], column
 
+        self.check_unit(column)
         values = self.checked(self.numbers(cells, where), where, -limit, limit, "Correct it")
         if required and len(empty := np.flatnonzero(np.isnan(values))):
             raise self.error(*where(int(empty[0])), "there is no value. Fill it in, or remove the row")
         if whole and len(broken := np.flatnonzero(values % 1 > 0)):
             raise self.error(*where(int(broken[0])), f"{values[broken[0]]:g} is not a whole number. Correct it")
         return values
+
+    def dates(self, column: int, rows: list[int], cells: list[str]) -> Real:
+        """As Unix seconds. One with no offset is taken as UTC."""
+        seconds = dict.fromkeys(cells, 0.0)
+        for cell in seconds:
+            try:
+                moment = datetime.fromisoformat(cell.strip())
+            except ValueError:
+                cause = f"{cell[:40]!r} is not a time. Write seconds, or a date such as 2026-03-01 14:30:00"
+                raise self.error(rows[cells.index(cell)], column, cause) from None
+            seconds[cell] = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        return np.array([seconds[cell] for cell in cells], float)
+
+    def _without_totals(self) -> Iterator[tuple[int, list[str]]]:
+        """A row that starts with "Total" or the like is held back, and dropped if no other data follows."""
+        held: list[tuple[int, list[str]]] = []
+        has_data = False
+        for row in self._rows:
+            label = row[1][0].strip(" :").lower() if row[1] else ""
+            is_new_summary = label in SUMMARIES and all(row[1][:1] != cells[:1] for _, cells in held)
+            if (has_data and is_new_summary) or (held and not "".join(row[1]).strip()):
+                held.append(row)
+                continue
+            yield from held
+            yield row
+            held, has_data = [], label not in SUMMARIES
+        if held:
+            warnings.warn(
+                f"{self.path}, row {held[0][0]}: ignoring the totals from here on.", InputWarning, stacklevel=2
+            )
+
+    def _read_units(self) -> dict[int, str]:
+        """By column, from a row under the header that has some, and no digit."""
+        if not (first := next(self._rows, None)):
+            return {}
+        units = [cell.strip(" ()[]").casefold() for cell in first[1]]
+        if (UNITS | OTHER_UNITS).isdisjoint(units) or any(re.match(r"[-+−.]?\d", unit) for unit in units):
+            self._rows = chain([first], self._rows)
+            return {}
+        return dict(enumerate(units))
 
     def _read(self) -> Iterator[tuple[int, list[str]]]:
         reader = csv.reader(self._lines, delimiter=self._delimiter, skipinitialspace=True)

@@ -1,6 +1,8 @@
 """How a table names its columns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from fpstream.model.site import Origin
 
 
 @dataclass(frozen=True)
@@ -19,5 +21,17 @@ class Layout:
     """The column that names the device."""
     rssi_columns: str | None = None
     """A pattern, such as 'WAP*', for RSSI columns that are named after their AP."""
-    not_heard: float | None = None
-    """The RSSI that stands for "not heard", such as 100."""
+    not_heard: tuple[float, ...] = ()
+    """A value that stands for "not heard", such as 100. Repeat it for several."""
+    ap_column: str | None = None
+    """The column that names the AP, in a table with a row for each reading."""
+    origin: tuple[float, float] | None = None
+    """The latitude and longitude of (0, 0), for a table whose positions are degrees."""
+    rotation_deg: float = 0.0
+    """Of +x from east, counter-clockwise, for such a table."""
+
+    def about(self, origin: Origin | None) -> "Layout":
+        """With a config's origin."""
+        if not origin:
+            return self
+        return replace(self, origin=(origin.latitude, origin.longitude), rotation_deg=origin.rotation_deg)

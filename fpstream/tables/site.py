@@ -3,6 +3,8 @@
 import warnings
 from pathlib import Path
 
+import numpy as np
+
 from fpstream.model.errors import InputWarning, TableError
 from fpstream.model.observations import Survey, Traffic
 from fpstream.model.site import AccessPoint, Site
@@ -12,9 +14,9 @@ from fpstream.tables.layout import Layout
 from fpstream.tables.scans import read_table
 
 
-def read_survey(path: Path, site: Site) -> Survey:
+def read_survey(path: Path, site: Site, layout: Layout = Layout()) -> Survey:
     """With the readings of the site's APs only."""
-    table, _ = read_table(path).indexed_by(site.ap_ids)
+    table, _ = read_table(path, layout, is_survey=True).indexed_by(site.ap_ids)
     return table.survey
 
 
@@ -32,14 +34,21 @@ def read_traffic(path: Path | None, site: Site, layout: Layout = Layout()) -> Tr
     return Traffic.of(indexed.survey.scans)
 
 
+def _usual_height_m(survey: Survey) -> float:
+    given_m = survey.heights_m[~np.isnan(survey.heights_m)]
+    return float(np.quantile(given_m, 0.5, method="lower")) if len(given_m) else Site(()).device_height_m
+
+
 def read_site(
-    survey: Path | None, aps: Path | None, device_height_m: float, layout: Layout = Layout()
+    survey: Path | None, aps: Path | None, device_height_m: float | None, layout: Layout = Layout()
 ) -> tuple[Site, Survey]:
-    """Its APs are those of the AP table and of the survey."""
-    points = read_aps(aps, device_height_m) if aps else []
-    samples = Survey.empty()
-    if survey:
-        table, posed = read_table(survey, layout), {fold(ap.id) for ap in points}
+    """Its APs are those of the AP table and of the survey. Devices are by default at the survey's middle height."""
+    table, samples = survey and read_table(survey, layout, is_survey=True), Survey.empty()
+    if device_height_m is None:
+        device_height_m = _usual_height_m(table.survey if table else samples)
+    points = read_aps(aps, device_height_m, layout) if aps else []
+    if table:
+        posed = {fold(ap.id) for ap in points}
         if not len(table.survey.scans.observations) and not points:
             raise TableError(f"{survey}: the survey has no readings.")
         if points and not posed & set(map(fold, table.ap_ids)):

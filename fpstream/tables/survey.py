@@ -2,19 +2,23 @@
 
 import csv
 import hashlib
-from collections import Counter, defaultdict
+import math
+from collections import Counter
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import groupby, pairwise
+from operator import attrgetter
 from typing import TextIO
 
 import msgspec
 import numpy as np
 
 from fpstream.kinds import KINDS, RSSI
-from fpstream.model.observations import Survey
+from fpstream.kinds.angle.snapshots import own_variances
+from fpstream.model.observations import Observation, Survey
+from fpstream.tables.columns import Field
 from fpstream.tables.csvfile import as_text
 from fpstream.tables.scans import Table
-from fpstream.wire.raw import RawReading
+from fpstream.wire.raw import SD_DIGITS, RawReading, fields_of
 from fpstream.wire.survey import Sample
 
 # A row's id must never change, or a file that was imported before would be stored again. So the digest always holds
@@ -28,41 +32,52 @@ _encode = msgspec.msgpack.Encoder(order="deterministic").encode
 def samples_of(table: Table, session: str | None) -> Iterator[Sample]:
     """A row with no id gets one from its content, so that importing a file twice stores it once."""
     survey, seen, stem = table.survey, Counter[str](), table.path.name.split(".")[0]
-    places = zip(survey.xy.tolist(), survey.floor.tolist(), strict=True)
-    for n, (((x, y), floor), readings) in enumerate(zip(places, _readings(table), strict=True)):
+    places = zip(survey.xy.tolist(), survey.floor.tolist(), survey.heights_m.tolist(), strict=True)
+    for n, (((x, y), floor, z), readings) in enumerate(zip(places, _readings(table), strict=True)):
         if not (sample_id := survey.ids[n]):
-            digest = hashlib.blake2b(_encode((x, y, floor, readings)), digest_size=DIGEST_BYTES).hexdigest()
+            content = x, y, floor, {ap: _digested(reading) for ap, reading in readings.items()}
+            digest = hashlib.blake2b(_encode(content), digest_size=DIGEST_BYTES).hexdigest()
             seen[digest] += 1
             sample_id = f"row-{digest}-{seen[digest]}"
-        raw = {ap: RawReading(*values) for ap, values in readings.items()}
-        yield Sample(sample_id, x, y, raw, floor, session or survey.sessions[n] or stem)
+        yield Sample(
+            sample_id, x, y, readings, floor, session or survey.sessions[n] or stem, None if math.isnan(z) else z
+        )
 
 
-def _readings(table: Table) -> Iterator[dict[str, list[float | None]]]:
-    """For each row, each AP's values in the order of the kinds."""
+def _readings(table: Table) -> Iterator[dict[str, RawReading]]:
     scans = table.survey.scans
-    aps, kinds, values = scans.ap.tolist(), scans.kind.tolist(), scans.value.tolist()
     for first, end in pairwise(scans.start.tolist()):
-        readings: dict[str, list[float | None]] = defaultdict(lambda: [None] * ALWAYS_IN_DIGEST)
-        for k in range(first, end):
-            its = readings[table.ap_ids[aps[k]]]
-            if kinds[k] >= len(its):
-                its += [None] * (kinds[k] + 1 - len(its))
-            its[kinds[k]] = values[k]
-        yield readings
+        by_ap = groupby(Observation.rows(scans.observations[first:end]), attrgetter("ap"))
+        yield {table.ap_ids[ap]: RawReading(**fields_of(its)) for ap, its in by_ap}
+
+
+def _digested(reading: RawReading) -> list[object]:
+    values = [getattr(reading, kind.name) for kind in KINDS]
+    while len(values) > ALWAYS_IN_DIGEST and values[-1] is None:
+        values.pop()
+    return values
 
 
 def write_survey(out: TextIO, survey: Survey, ap_ids: list[str]) -> None:
-    """Every AP gets a column for its RSSI, and one for each other kind that it has measured."""
+    """Every AP gets a column for its RSSI, and one for each other field that it has given."""
     scans, writer = survey.scans.keep(~np.isnan(survey.scans.value)), csv.writer(out, lineterminator="\n")
-    has_column = np.zeros((len(KINDS), len(ap_ids)), bool)
-    has_column[RSSI.number] = has_column[scans.kind, scans.ap] = True
-    names = [f"{KINDS[kind].name}:{ap_ids[ap]}" for kind, ap in np.argwhere(has_column).tolist()]
-    columns = (has_column.cumsum().reshape(has_column.shape) - 1)[scans.kind, scans.ap].tolist()
-    values, start = scans.value.tolist(), scans.start.tolist()
-    writer.writerow(["id", "session", "x", "y", "floor", *names])
-    for n, ((x, y), floor) in enumerate(zip(survey.xy.tolist(), survey.floor.tolist(), strict=True)):
-        cells: list[float | None] = [None] * len(names)
-        for k in range(start[n], start[n + 1]):
-            cells[columns[k]] = values[k]
+    sds = np.sqrt(own_variances(scans)).round(SD_DIGITS)
+    keys = np.column_stack([scans.kind, np.zeros_like(scans.kind), scans.ap, scans.observations["sector"]])
+    of_rssi = [(RSSI.number, 0, ap, 0) for ap in range(len(ap_ids))]
+    fields, column = np.unique(np.vstack([keys, keys[sds > 0] + (0, 1, 0, 0), of_rssi]), axis=0, return_inverse=True)
+    names = [
+        Field(KINDS[kind], bool(is_sd), sector).name_for(ap_ids[ap]) for kind, is_sd, ap, sector in fields.tolist()
+    ]
+    owner, values = np.append(scans.owner, scans.owner[sds > 0]), np.append(scans.value, sds[sds > 0])
+    order = np.argsort(owner, kind="stable")
+    start = np.searchsorted(owner[order], np.arange(len(survey) + 1)).tolist()
+    entries = list(zip(column.ravel()[order].tolist(), values[order].tolist(), strict=True))
+
+    has_z = not np.isnan(survey.heights_m).all()
+    writer.writerow(["id", "session", "x", "y", "floor", *names, *["z"] * has_z])
+    places = zip(survey.xy.tolist(), survey.floor.tolist(), survey.heights_m.tolist(), strict=True)
+    for n, ((x, y), floor, z) in enumerate(places):
+        cells: list[float | None] = [*[None] * len(names), *[None if math.isnan(z) else z] * has_z]
+        for at, value in entries[start[n] : start[n + 1]]:
+            cells[at] = value
         writer.writerow([as_text(survey.ids[n]), as_text(survey.sessions[n]), x, y, floor, *cells])

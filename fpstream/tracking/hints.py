@@ -34,6 +34,7 @@ def write_hints(tracks: Tracks, timings: Records, margin_m: float, hints: Record
         hint.offset_db = track.offset_db
         hint.indoor_offset_db = track.beyond.indoor_offset_db
         hint.silence_counts = timings[n].silence_counts
+        hint.height_m = track.height_m if track.is_raised else tracks.usual_heights_m[n]
         dt_s = timings[n].time_s - track.time_s
         if track.fixes:
             _hint_velocity(track, dt_s, hint)

@@ -19,6 +19,7 @@ from fpstream.estimators.ellipse import r95_m
 from fpstream.estimators.protocol import Estimate
 from fpstream.estimators.summary import likeliest
 from fpstream.model.compiling import compiled, jitable
+from fpstream.model.geometry import HEIGHT_SPREAD_M
 from fpstream.model.matrix import (
     Symmetric,
     Vector,
@@ -64,6 +65,7 @@ LEAST_FLOOR_CHANGE = 1e-4  # so that no floor's chance dies out
 LEAST_FLOOR_CHANCE = 0.005  # one fix cannot rule a floor out
 FLOOR_SURE = 0.9  # the belief that a change of floor takes
 
+RAISED_M = 0.5
 OFFSET_PRIOR_FIXES = 3.0  # a new device is taken to be like the survey's, as firmly as by this many fixes
 OFFSET_MEMORY_FIXES = 50.0  # it changes as the device is carried otherwise
 
@@ -77,6 +79,8 @@ class Track(Record, gc=False):
     rejected: float  # in a row
     floor_index: int
     offset_db: float
+    is_raised: bool  # it was last seen well away from its usual height,
+    height_m: float  # at this one
     motion: Mixture
     steady: SteadyError
     scatter: Scatter
@@ -90,6 +94,8 @@ class Tracked(Record, gc=False):
     found: bool
     x_m: float
     y_m: float
+    z_m: float
+    z_sd_m: float
     vx: float
     vy: float
     floor_index: int
@@ -108,6 +114,8 @@ class Tracks(NamedTuple):
     tracks: Records  # (devices,) of Track
     floor_beliefs: Real  # (devices, floors)
     of_scan: Index  # (N,)
+    usual_heights_m: Real  # (N,)
+    decks_m: Real  # (floors,) how far each lies above the lowest of its storey
 
 
 class FixErrors(NamedTuple):
@@ -280,6 +288,17 @@ def _report(track: Track, fix: Estimate, cov: Symmetric, bounds: Bounds, out: Tr
     out.crlb_m = fix.crlb_m
 
 
+@jitable
+def _follow_height(track: Track, fix: Estimate, usual_m: float, decks_m: Real, out: Tracked) -> None:
+    """It is not filtered: each fix starts from the last one's."""
+    if fix.height.is_seen:
+        track.is_raised, track.height_m = abs(fix.z_m - usual_m) > RAISED_M, fix.z_m
+    out.z_m, out.z_sd_m = usual_m, HEIGHT_SPREAD_M
+    if fix.z_variance:  # the track's floor may not have followed the fix's yet
+        out.z_m = max(fix.z_m + (decks_m[fix.floor_index] - decks_m[track.floor_index]) * fix.height.is_seen, 0.0)
+        out.z_sd_m = math.sqrt(fix.z_variance)
+
+
 @compiled
 def update_tracks(
     tracks: Tracks, timings: Records, estimates: Records, floor_chances: Real, errors: FixErrors, out: Records
@@ -294,3 +313,4 @@ def update_tracks(
             out[n].news = _news(track, timings[n])
             cov = _update(track, tracks.floor_beliefs[device], fix, floor_chances[n], timings[n], errors)
             _report(track, fix, plus(cov, _untimely(track, timings[n], errors)), errors.bounds, out[n])
+            _follow_height(track, fix, tracks.usual_heights_m[n], tracks.decks_m, out[n])

@@ -3,15 +3,16 @@
 import math
 import zlib
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
 from msgspec import Struct
 
 from fpstream.estimators.protocol import Estimates, no_hints
-from fpstream.model.numeric import Records, dtype_of
+from fpstream.model.numeric import Real, Records, dtype_of
 from fpstream.model.site import EVERYWHERE, Bounds
-from fpstream.radiomap.header import Header
+from fpstream.radiomap.header import Header, Heights
 from fpstream.tracking.hints import FREE_EVERY, write_hints
 from fpstream.tracking.track import FixErrors, Track, Tracked, Tracks, update_tracks
 
@@ -37,10 +38,15 @@ def _blank(phase: int) -> bytes:
 _BLANKS = [_blank(phase) for phase in range(FREE_EVERY)]
 
 
+@lru_cache(4)
+def _decks_m(heights: Heights) -> Real:
+    return np.array(heights.decks_m, float)
+
+
 class Tracker:
     """For one step. `saved` holds the track of each scan's device, and may hold one more than once."""
 
-    def __init__(self, header: Header, saved: Sequence[SavedTrack], timings: Records) -> None:
+    def __init__(self, header: Header, saved: Sequence[SavedTrack], timings: Records, usual_heights_m: Real) -> None:
         self._header, self._timings = header, timings
         row_of: dict[SavedTrack, int] = {}
         of_scan = np.array([row_of.setdefault(track, len(row_of)) for track in saved], np.int64)
@@ -52,7 +58,11 @@ class Tracker:
             [track.floor_belief if len(track.floor_belief) == len(no_belief) else no_belief for track in self._saved]
         )
         self._tracks = Tracks(
-            np.frombuffer(tracks, dtype_of(Track)), np.frombuffer(beliefs).reshape(-1, floors), of_scan
+            np.frombuffer(tracks, dtype_of(Track)),
+            np.frombuffer(beliefs).reshape(-1, floors),
+            of_scan,
+            usual_heights_m,
+            _decks_m(header.heights),
         )
 
     def hints(self) -> Records:

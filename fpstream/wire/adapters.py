@@ -20,7 +20,13 @@ TELEMETRY_LASTS_S = 60.0  # a node sends it every 15 s
 _Espresense: Any = defstruct("_Espresense", [("rssi", value_type(RSSI))])
 _Silabs: Any = defstruct(
     "_Silabs",
-    [("azimuth", value_type(AOA)), ("elevation", value_type(ELEVATION) | None, None), ("sequence", int | None, None)],
+    [
+        ("azimuth", value_type(AOA)),
+        ("elevation", value_type(ELEVATION) | None, None),
+        ("sequence", int | None, None),
+        ("azimuth_stdev", Any, None),
+        ("elevation_stdev", Any, None),
+    ],
 )
 _parse_espresense, _parse_silabs = Parser[Any](_Espresense), Parser[Any](_Silabs)
 
@@ -75,4 +81,11 @@ def reading(config: Config, topic: str, payload: bytes) -> Adapted:
     # A locator's z axis points out of its antennas. Face down, that is a half turn about x from an AP's frame.
     sign = -1 if config.silabs.facing == "down" else 1
     elevation = None if report.elevation is None else sign * report.elevation
-    return Adapted(RawReading(aoa=sign * report.azimuth, elevation=elevation), seq_in(report.sequence))
+    aoa_sd, elevation_sd = _sd_in(report.azimuth_stdev), _sd_in(report.elevation_stdev)
+    raw = RawReading(aoa=sign * report.azimuth, elevation=elevation, aoa_sd=aoa_sd, elevation_sd=elevation_sd)
+    return Adapted(raw, seq_in(report.sequence))
+
+
+def _sd_in(field: object) -> float | None:
+    """An angle is of use without it, so one that is no standard deviation is passed over."""
+    return min(field, AOA.most_sd) if (type(field) is float or type(field) is int) and field > 0 else None

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from msgspec import Meta, defstruct
+from msgspec import Meta, ValidationError, convert, defstruct
 
 from fpstream.kinds import KINDS, LEADING_KINDS, Kind
 from fpstream.model import limits
@@ -10,14 +10,14 @@ from fpstream.model.errors import BadMessageError
 from fpstream.model.numeric import Complex
 from fpstream.model.observations import Batch, Observation, Reading
 from fpstream.wire.payloads import Parser, is_id
-from fpstream.wire.raw import NEEDS, Format, OnBad, Unpacker, seq_in, snapshots_of, time_in
+from fpstream.wire.raw import FIELD_TYPES, NEEDS, Format, OnBad, Unpacker, sectors_of, seq_in, snapshots_of, time_in
 
 Entries = Annotated[list[Any], Meta(max_length=limits.MAX_BATCH_DEVICES)]
 Faults = dict[int, str]  # by entry
 
 SHOWN_ID = 80  # characters of a bad id: enough to see why
 _LEADING = frozenset(kind.number for kind in LEADING_KINDS)
-_Lists: Any = defstruct("_Lists", [(kind.name, Entries | None, None) for kind in KINDS], gc=False, kw_only=True)
+_Lists: Any = defstruct("_Lists", [(name, Entries | None, None) for name in FIELD_TYPES], gc=False, kw_only=True)
 
 
 class RawBatch(_Lists, gc=False):  # type: ignore[misc, call-arg]
@@ -39,7 +39,7 @@ def bad_id(device: object) -> str:
 
 def unpack_batch(raw: RawBatch, ap: int, received_s: float, unpacker: Unpacker, on_bad: OnBad) -> Batch:
     count = len(raw.devices)
-    for name in (*(kind.name for kind in KINDS), "seq"):
+    for name in (*FIELD_TYPES, "seq"):
         if (entries := getattr(raw, name)) is not None and len(entries) != count:
             raise BadMessageError("shape", f"{name} has {len(entries)} entries for {count} devices")
     seqs = raw.seq or [None] * count
@@ -48,7 +48,9 @@ def unpack_batch(raw: RawBatch, ap: int, received_s: float, unpacker: Unpacker, 
     faults = {n: bad_id(device) for n, device in enumerate(raw.devices) if type(device) is not str or not is_id(device)}
     for kind in KINDS:
         if entries := getattr(raw, kind.name):
-            faults |= _add_values(batch, kind, entries)
+            faults |= _add_sweeps(batch, kind, entries) if kind.is_sweep else _add_values(batch, kind, entries)
+            if kind.sd_name and (sds := getattr(raw, kind.sd_name)):
+                faults |= _add_sds(batch, kind, sds)
     if batch.snapshots is None:
         for n, reading in enumerate(readings):
             if _LEADING.isdisjoint([observation.kind for observation in reading.observations]):
@@ -90,6 +92,34 @@ def _add_values(batch: Batch, kind: Kind, entries: list[Any]) -> Faults:
                 batch.readings[n].observations.append(Observation(batch.ap, kind.number, entry))
         elif entry is not None:
             faults[n] = f"{kind.name} is not a number from {low:g} to {high:g}"
+    return faults
+
+
+def _add_sds(batch: Batch, kind: Kind, sds: list[Any]) -> Faults:
+    """To the observations that were added last."""
+    faults = {}
+    for n, (reading, sd) in enumerate(zip(batch.readings, sds, strict=True)):
+        if type(sd) in (float, int) and 0 <= sd <= kind.most_sd:
+            if reading.observations and reading.observations[-1].kind == kind.number:
+                reading.observations[-1].variance = sd * sd
+        elif sd is not None:
+            faults[n] = f"{kind.sd_name} is not a number from 0 to {kind.most_sd:g}"
+    return faults
+
+
+def _add_sweeps(batch: Batch, kind: Kind, entries: list[Any]) -> Faults:
+    if (sectors := sum(len(entry) for entry in entries if type(entry) is list)) > limits.MAX_BATCH_SECTORS:
+        cause = f"a batch has {sectors} sectors, past the limit of {limits.MAX_BATCH_SECTORS}. Send smaller ones"
+        raise BadMessageError("limit", cause)
+    (low, high), faults = kind.limits, {}
+    for n, entry in enumerate(entries):
+        try:
+            if entry is not None:
+                batch.readings[n].observations += sectors_of(batch.ap, kind, convert(entry, FIELD_TYPES[kind.name]))
+        except ValidationError:
+            faults[n] = (
+                f"{kind.name} is not a list of up to {limits.MAX_SECTORS} nulls or numbers from {low:g} to {high:g}"
+            )
     return faults
 
 

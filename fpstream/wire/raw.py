@@ -1,6 +1,7 @@
 """One AP's reading as it is sent and as the survey stores it: a field for each kind, and perhaps snapshots."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from operator import attrgetter
 from typing import Annotated, Any, Literal
 
@@ -21,16 +22,20 @@ OnBad = Callable[[int | None, BadMessageError], None]  # with the AP, where that
 SAMPLE_BYTES = {"cf32_le": 8, "ci16_le": 4}
 MAX_SEQ = 1 << 64  # more counts nothing
 MAX_TIME = 1e12  # more is not in seconds
+SD_DIGITS = 9
 NEEDS = f"a reading needs {', '.join(kind.name for kind in LEADING_KINDS)} or iq"
 NOT_FROM_SNAPSHOTS = tuple(kind for kind in KINDS if not kind.comes_from_snapshots)
 
 
 def value_type(kind: Kind) -> Any:
     low, high = kind.limits
-    return Annotated[float, Meta(ge=low, le=high)]
+    value = Annotated[float, Meta(ge=low, le=high)]
+    return Annotated[list[value | None], Meta(max_length=limits.MAX_SECTORS)] if kind.is_sweep else value
 
 
-_Values: Any = defstruct("_Values", [(kind.name, value_type(kind) | None, None) for kind in KINDS], gc=False)
+FIELD_TYPES: dict[str, Any] = {kind.name: value_type(kind) for kind in KINDS}
+FIELD_TYPES |= {kind.sd_name: Annotated[float, Meta(ge=0, le=kind.most_sd)] for kind in KINDS if kind.sd_name}
+_Values: Any = defstruct("_Values", [(name, its | None, None) for name, its in FIELD_TYPES.items()], gc=False)
 _leading_values = attrgetter(*(kind.name for kind in LEADING_KINDS))
 _NO_VALUES = (None,) * len(LEADING_KINDS)
 
@@ -41,6 +46,8 @@ class RawReading(_Values, gc=False, omit_defaults=True):  # type: ignore[misc, c
     format: Format = "cf32_le"
 
     def __post_init__(self) -> None:
+        if self.beams is not None and self.beams.count(None) == len(self.beams):  # type: ignore[has-type]
+            self.beams = None
         if self.iq is None and not self.has_values:
             raise ValueError(NEEDS)
 
@@ -52,9 +59,34 @@ class RawReading(_Values, gc=False, omit_defaults=True):  # type: ignore[misc, c
     def observations(self, ap: int, kinds: tuple[Kind, ...] = KINDS) -> list[Observation]:
         found = []
         for kind in kinds:
-            if (value := getattr(self, kind.name)) is not None:
-                found.append(Observation(ap, kind.number, value))  # noqa: PERF401 - faster for so few
+            if (value := getattr(self, kind.name)) is None:
+                continue
+            if kind.is_sweep:
+                found += sectors_of(ap, kind, value)
+            else:
+                sd = kind.sd_name and getattr(self, kind.sd_name)
+                found.append(Observation(ap, kind.number, value, sd * sd if sd else 0.0))
         return found
+
+
+def sectors_of(ap: int, kind: Kind, sweep: list[float | None]) -> list[Observation]:
+    return [Observation(ap, kind.number, db, 0.0, 0.0, 0, n) for n, db in enumerate(sweep) if db is not None]
+
+
+def fields_of(observations: Iterable[Observation]) -> dict[str, Any]:
+    """The reverse of `RawReading.observations`."""
+    fields: dict[str, Any] = {}
+    for observation in observations:
+        kind = KINDS[observation.kind]
+        if kind.is_sweep:
+            sweep = fields.setdefault(kind.name, [])
+            sweep += [None] * (observation.sector + 1 - len(sweep))
+            sweep[observation.sector] = observation.value
+        else:
+            fields[kind.name] = observation.value
+        if kind.sd_name and observation.variance:
+            fields[kind.sd_name] = round(math.sqrt(observation.variance), SD_DIGITS)
+    return fields
 
 
 def snapshots_of(iq: bytes | memoryview, shape: tuple[int, ...] | None, form: Format, devices: int = 1) -> Complex:
@@ -121,8 +153,7 @@ def as_sent(batch: Batch, row: int) -> RawReading | None:
     """One reading of a batch that the pipeline has taken in. None if its snapshots were unusable."""
     if not (observations := batch.readings[row].observations):
         return None
-    values = {KINDS[observation.kind]: observation.value for observation in observations}
     if batch.snapshots is None:
-        return RawReading(**{kind.name: value for kind, value in values.items()})
-    own = {kind.name: value for kind, value in values.items() if not kind.comes_from_snapshots}
+        return RawReading(**fields_of(observations))
+    own = fields_of(observation for observation in observations if not KINDS[observation.kind].comes_from_snapshots)
     return RawReading(**own, iq=batch.snapshots[row].tobytes(), shape=batch.snapshots[row].shape)

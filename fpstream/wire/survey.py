@@ -8,7 +8,8 @@ from msgspec import Meta, Struct
 
 from fpstream.model import limits
 from fpstream.model.errors import BadMessageError
-from fpstream.model.site import Floor, Id, Metres, Site
+from fpstream.model.regions import why_not_credible
+from fpstream.model.site import Floor, Height, Id, Metres, Site
 from fpstream.wire.payloads import Parser
 from fpstream.wire.raw import RawReading, check_elements, no_array, snapshots_of
 
@@ -23,6 +24,7 @@ class Sample(Struct):
     readings: Annotated[dict[Id, RawReading], Meta(min_length=1, max_length=limits.MAX_APS)]
     floor: Floor = 0
     session: Session | None = None
+    z: Height | None = None
 
 
 class Mark(Struct, frozen=True, omit_defaults=True):
@@ -34,6 +36,7 @@ class Mark(Struct, frozen=True, omit_defaults=True):
     session: Session | None = None
     seconds: Annotated[float, Meta(gt=0, le=limits.MAX_MARK_S)] = 5.0
     cancel: bool = False
+    z: Height | None = None
 
 
 class Ack(Struct):
@@ -58,9 +61,9 @@ def id_in(payload: bytes) -> str | None:
     return None
 
 
-def check_place(site: Site, x: float, y: float) -> None:
-    if not site.admits(x, y):
-        raise BadMessageError("field", f"({x:g}, {y:g}) is outside the site's bounds {list(site.bounds or ())}")
+def check_place(site: Site, x: float, y: float, floor: int) -> None:
+    if cause := why_not_credible(site, x, y, floor):
+        raise BadMessageError("field", cause)
 
 
 class SampleChecker:
@@ -70,7 +73,7 @@ class SampleChecker:
         self._site, self._aps = site, {ap.id: ap for ap in site.aps}
 
     def __call__(self, sample: Sample) -> Sample:
-        check_place(self._site, sample.x, sample.y)
+        check_place(self._site, sample.x, sample.y, sample.floor)
         for name, reading in sample.readings.items():
             if not (ap := self._aps.get(name)):
                 raise BadMessageError("field", f"{name} is not an AP of the config")

@@ -2,8 +2,8 @@
 
 from fpsim.channel import Channel
 from fpsim.faults import Fault
-from fpsim.rooms import hall, house, odd_room
-from fpsim.scene import Ap, Blocker, Scene, SceneError, Wall, load_scene
+from fpsim.rooms import hall, high_bay, house, odd_room
+from fpsim.scene import Ap, Blocker, Floor, Scene, SceneError, Wall, load_scene
 from fpsim.world import World
 
 __all__ = [
@@ -11,11 +11,13 @@ __all__ = [
     "Blocker",
     "Channel",
     "Fault",
+    "Floor",
     "Scene",
     "SceneError",
     "Wall",
     "World",
     "hall",
+    "high_bay",
     "house",
     "load_scene",
     "odd_room",

@@ -14,6 +14,7 @@ Kind = Literal[
     "replaced",
     "miswired",
     "gain",
+    "range_offset",
     "mirrored",
     "clock",
     "drop",

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from fpsim.scene import Ap, Array, Blocker, Scene, Wall
+from fpsim.scene import Ap, Array, Blocker, Floor, Scene, Wall
 
 SHAPES = {
     "ell": ((0, 0), (28, 0), (28, 11), (15, 11), (15, 20), (0, 20)),
@@ -58,6 +58,23 @@ def odd_room(shape: str | Sequence[tuple[float, float]], seed: int = 0, **change
         walls=tuple(Wall(_point(start), _point(end), echo_loss_db=5.0) for start, end in ends),
         blockers=tuple(Blocker(*_point(inside())) for _ in range(4)),
     )
+    return replace(scene, **changes)
+
+
+def high_bay(seed: int = 0, *, mezzanine: bool = False, **changes: Any) -> Scene:
+    """A 30 x 20 m hall at 60 GHz with six 4 x 4 arrays on its ceiling, at 8 m.
+
+    With a `mezzanine`, it is an L with two racks, and floor 1 is a deck at 4.5 m over one end.
+    """
+    mounts = [(5, 5), (15, 5), (25, 5), (5, 15), *([(13, 15), (10, 10)] if mezzanine else [(15, 15), (25, 15)])]
+    array = Array("ura", rows=4, columns=4)
+    aps = tuple(Ap(f"ap{n}", (x, y, 8.0), 40.0 * n, array=array) for n, (x, y) in enumerate(mounts, 1))
+    scene = Scene(aps, seed=seed, floor_echo_loss_db=10.0)
+    if mezzanine:
+        outline = (0, 0), (30, 0), (30, 11), (16, 11), (16, 20), (0, 20)
+        racks = tuple(((8, y), (24, y), (24, y + 1), (8, y + 1)) for y in (2.5, 6.5))
+        floors = Floor(0, outline=outline, keep_out=racks), Floor(1, 4.5, ((0, 14), (16, 14), (16, 20), (0, 20)))
+        scene = replace(scene, outline=outline, floor_tables=floors)
     return replace(scene, **changes)
 
 

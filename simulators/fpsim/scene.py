@@ -2,6 +2,7 @@
 
 import math
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -16,6 +17,9 @@ Positive = Annotated[float, Meta(gt=0, le=1e5)]
 Spread = Annotated[float, Meta(ge=0, le=1e3)]
 Side = Annotated[int, Meta(ge=2, le=256)]
 
+Share = Annotated[float, Meta(ge=0, le=1)]
+Polygon = Annotated[tuple[tuple[float, float], ...], Meta(min_length=3)]
+Sent = Literal["rssi", "iq", "aoa", "range", "beams"]
 OUTER_WALL_DB = 40.0
 MOUNTING = "id", "position", "heading_deg", "tilt_deg", "roll_deg", "floor", "array"  # as in a daemon's config
 
@@ -64,7 +68,10 @@ class Ap(Record, frozen=True):
     floor: int = 0
     gain_db: float = 0.0
     sensitivity_dbm: float | None = None  # in place of the scene's
-    array: Array | None = None  # none: the AP reports RSSI alone
+    array: Array | None = None
+    sends: Annotated[tuple[Sent, ...], Meta(min_length=1)] = ("rssi", "iq")  # `iq` takes an array
+    sectors: Side = 32  # of its sweep
+    tells_sd: bool = False  # of its own angles and ranges
     phase: Annotated[float, Meta(ge=0, lt=1)] = 0.0  # the share of a round by which it measures early
     every: Annotated[int, Meta(ge=1)] = 1  # it reports one round in this many
     stamps: tuple[Literal["t", "seq"], ...] = ("t", "seq")
@@ -89,11 +96,28 @@ class Wall(Record, frozen=True):
     echo_loss_db: Spread | None = None  # in place of the scene's
 
 
+class Floor(Record, frozen=True):
+    """As in the daemon's config. Its edges keep devices in, and neither block nor reflect."""
+
+    number: int
+    elevation_m: float | None = None
+    outline: Polygon | None = None
+    keep_out: tuple[Polygon, ...] = ()
+
+    @property
+    def outer_edges(self) -> list[Wall]:
+        return _ring(self.outline or ())
+
+
+def _ring(corners: Sequence[tuple[float, float]]) -> list[Wall]:
+    return [Wall(corners[n - 1], corners[n], OUTER_WALL_DB) for n in range(len(corners))]
+
+
 class Scene(Record, frozen=True):
     aps: Annotated[tuple[Ap, ...], Meta(min_length=1)] = msgspec.field(name="ap")
     size_m: tuple[Positive, Positive] = (30.0, 20.0)
     corner_m: tuple[float, float] = (0.0, 0.0)
-    outline: Annotated[tuple[tuple[float, float], ...], Meta(min_length=3)] | None = None  # the room, within the bounds
+    outline: Polygon | None = None  # the room, within the bounds
     seed: Annotated[int, Meta(ge=0)] = 0
     frequency_ghz: Positive = 60.0
     path_loss_exponent: Positive = 2.0
@@ -115,8 +139,18 @@ class Scene(Record, frozen=True):
     taped_m: Spread = 0.0  # how far each AP's position in `site_tables` is from the truth,
     taped_deg: Spread = 0.0  # and each of its heading, tilt and roll
     snapshots: Annotated[int, Meta(ge=1, le=4096)] = 32
+    tone_spacing_hz: Annotated[float, Meta(gt=0, le=1e10)] | None = None  # with it, the snapshots are subcarriers
+    angle_noise_deg: Spread = 2.0  # of an AP's own angles
+    range_noise_m: Spread = 0.15
+    range_offset_m: Spread = 1.0  # drawn once for each AP
+    range_tail_m: Spread = 3.0  # the mean by which a tenth of the ranges are late
+    told_sd_share: Positive = 0.5  # of the true standard deviation, that an AP owns up to
+    sweep_noise_db: Spread = 1.0
+    sweep_gain_db: Spread = 5.0  # drawn anew for each sweep
+    lost_sectors: Share = 0.1
     device_height_m: float = 1.2
     speed_m_s: Spread = 1.0
+    floor_tables: tuple[Floor, ...] = msgspec.field(default=(), name="floor")
     blockers: tuple[Blocker, ...] = msgspec.field(default=(), name="blocker")
     walls: tuple[Wall, ...] = msgspec.field(default=(), name="wall")
     faults: tuple[Fault, ...] = msgspec.field(default=(), name="fault")
@@ -129,7 +163,7 @@ class Scene(Record, frozen=True):
 
     @property
     def floors(self) -> list[int]:
-        return sorted({ap.floor for ap in self.aps})
+        return sorted({ap.floor for ap in self.aps} | {table.number for table in self.floor_tables})
 
     @property
     def bounds(self) -> tuple[float, float, float, float]:
@@ -139,8 +173,13 @@ class Scene(Record, frozen=True):
     @property
     def outer_walls(self) -> list[Wall]:
         x0, y0, x1, y1 = self.bounds
-        corners = self.outline or ((x0, y0), (x1, y0), (x1, y1), (x0, y1))
-        return [Wall(corners[n - 1], corners[n], OUTER_WALL_DB) for n in range(len(corners))]
+        return _ring(self.outline or ((x0, y0), (x1, y0), (x1, y1), (x0, y1)))
+
+    def edges(self, floor: int) -> list[Wall]:
+        """That no device on that floor crosses; none where it is the whole rectangle."""
+        if not (table := next((table for table in self.floor_tables if table.number == floor), None)):
+            return self.outer_walls if self.outline else []
+        return [*(table.outer_edges or self.outer_walls), *(edge for area in table.keep_out for edge in _ring(area))]
 
     def site_tables(self) -> dict[str, Any]:
         """The tables of a daemon config that describes this scene as its installer believes it."""
@@ -150,6 +189,8 @@ class Scene(Record, frozen=True):
             for ap in map(self._as_taped, self.aps)
         ]
         tables = {"site": {"bounds": self.bounds, "device_height_m": self.device_height_m}, "ap": aps}
+        if self.floor_tables:
+            tables["floor"] = msgspec.to_builtins(self.floor_tables)
         return tables | ({"espresense": {}} if any(ap.espresense for ap in self.aps) else {})
 
     def with_aps(self, **changes: Any) -> "Scene":

@@ -120,7 +120,9 @@ class Session:
         """Survey a grid on each floor, and wait until the live map holds every stored sample."""
         world = self.world
         samples = [
-            s for floor in world.scene.floors for s in world.survey(world.grid_points(points), repeats, floor, session)
+            s
+            for floor in world.scene.floors
+            for s in world.survey(world.grid_points(points, floor), repeats, floor, session)
         ]
         expected = self.status.get("samples", 0) + sum(sample["id"] not in self.acks for sample in samples)
         if refused := [ack for ack in await self.send(samples, timeout_s) if not ack["ok"]]:

@@ -43,7 +43,7 @@ async def test_a_survey_improves_the_fixes_while_they_flow_and_a_restart_serves_
     site = fpstream_site
     site.world = World(ALL_HEAR, 40)
     before = await new_fixes(site, 80)
-    assert set(before[0]) == FIELDS | {"true", "error_m"}
+    assert set(before[0]) == FIELDS | {"z", "z_sd", "true", "error_m"}
     assert {fix["map"] for fix in before} == {0}
 
     surveying, during = asyncio.create_task(site.survey(120)), []

@@ -170,5 +170,12 @@ def refine(
             end += observations[k].signal_size
         estimate: Estimate = out.rows[n]
         if estimate.found and first < end <= len(signals):
-            scan = Scan(observations[its], out.residuals[its], signals[first:end], hints[n], estimate.floor_index)
+            scan = Scan(
+                observations[its],
+                out.residuals[its],
+                signals[first:end],
+                hints[n],
+                estimate.floor_index,
+                estimate.z_m - model.plane_m,
+            )
             _refine(model, scan, peaks[n], estimate)

@@ -24,6 +24,7 @@ class EchoModel(NamedTuple):
     corner: Vector  # of the grid
     far_corner: Vector
     cell_m: float
+    plane_m: float
     weight: float
     scale: float
     room: Room
@@ -38,6 +39,7 @@ class EchoModel(NamedTuple):
             corner=Vector(x_min, y_min),
             far_corner=Vector(x_max, y_max),
             cell_m=float(grid.cell_m),
+            plane_m=float(radio_map.header.heights.plane_m),
             weight=float(trust.echo_weight),
             scale=float(trust.echo_scale),
             room=room_for(int(radio_map.echoes.antennas["elements"].max(initial=0))),
@@ -50,6 +52,7 @@ class Scan(NamedTuple):
     signals: Complex
     hint: Hint
     floor_index: int
+    rise_m: float  # above the map's plane
 
 
 class Quadratic(NamedTuple):
@@ -113,7 +116,7 @@ def score_scan(model: EchoModel, scan: Scan, point: Vector) -> ScanScore:
             echoes.elements[antenna.first_element : antenna.first_element + antenna.elements],
             echoes.images[antenna.first_image : antenna.first_image + antenna.images],
             echoes.shares[first : first + antenna.images + 1],
-            then,
+            (then.x, then.y, scan.rise_m),
             model.room,
         )
         blur_m2 = LEAST_BLUR_M**2 + drift_m2(hint.velocity_variance, observation.age_s)

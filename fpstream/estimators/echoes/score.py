@@ -16,9 +16,10 @@ import numpy as np
 
 from fpstream.direction.refinement import inner
 from fpstream.direction.subspace import power_of
-from fpstream.kinds.angle.trend import HEIGHT_SPREAD_M
+from fpstream.kinds.ideal import Triple
 from fpstream.model.antenna import response
 from fpstream.model.compiling import jitable
+from fpstream.model.geometry import HEIGHT_SPREAD_M
 from fpstream.model.matrix import Symmetric, Vector
 from fpstream.model.numeric import Complex, Real, Records
 from fpstream.radiomap.echoes import MAX_IMAGES, Image
@@ -67,10 +68,10 @@ def room_for(elements: int) -> Room:
 
 
 @jitable
-def _steer(image: Image, elements: Real, point: Vector, room: Room, k: int) -> None:
+def _steer(image: Image, elements: Real, point: Triple, room: Room, k: int) -> None:
     """a(u), and 2π p·∂u, where ∂u = (axis − u (u·axis)) / distance."""
     axes = image.axes
-    dx, dy, dz = point.x - image.origin[X], point.y - image.origin[Y], -image.origin[Z]
+    dx, dy, dz = point[X] - image.origin[X], point[Y] - image.origin[Y], point[Z] - image.origin[Z]
     nearness = 1 / math.sqrt(dx * dx + dy * dy + dz * dz + NO_DISTANCE_M2)
     way = dx * nearness, dy * nearness, dz * nearness
     towards = (
@@ -182,7 +183,7 @@ def _in_the_plane(room: Room) -> tuple[Vector, Symmetric]:
 
 
 @jitable
-def score(signal: Complex, elements: Real, images: Records, shares: Real, point: Vector, room: Room) -> Score:
+def score(signal: Complex, elements: Real, images: Records, shares: Real, point: Triple, room: Room) -> Score:
     """`shares` are those of the images, and then the diffuse one."""
     size, power = len(elements), 0.0
     for n in range(len(signal)):

@@ -6,7 +6,7 @@ import numpy as np
 
 from fpstream.kinds.angle import health
 from fpstream.kinds.angle.bearing import Bearing
-from fpstream.kinds.angle.trend import AngleTrend, fit_aoa, fit_elevation
+from fpstream.kinds.angle.trend import STRAY_DENSITY, AngleTrend, fit_aoa, fit_elevation
 from fpstream.kinds.kind import RELEARNING, ApFit, ApSurvey, Kind, Prediction, Trends, Trial, Verdict
 from fpstream.model import limits
 from fpstream.model.geometry import Pose
@@ -14,7 +14,6 @@ from fpstream.model.numeric import Real
 from fpstream.model.places import Places
 from fpstream.model.site import AccessPoint
 
-STRAY_DENSITY = 1 / 240  # for each degree: between an even spread over a line array's 180° and over a full turn
 MIN_SINE = 0.05  # a planar array's elevation error stops growing 3° from its own plane
 
 
@@ -48,7 +47,7 @@ class Elevation(Kind):
 
     def predict(self, ap: AccessPoint, pose: Pose, xy: Real, spread: float) -> Prediction | None:
         """A ceiling array measures the cosine, so it resolves elevation less and less toward the horizon."""
-        if not ap.array or pose.is_line:
+        if (not ap.array and ap.heading_deg is None) or pose.is_line:
             return None
         elevation_deg = pose.angles(xy).elevation_deg
         return Prediction(elevation_deg, spread / np.maximum(np.abs(np.sin(np.radians(elevation_deg))), MIN_SINE))
@@ -62,6 +61,7 @@ AOA = Aoa(
     limits=(-limits.MAX_ANGLE_DEG, limits.MAX_ANGLE_DEG),
     out_of_range_advice="Angles are in degrees",
     mapped_by="heading_deg",
+    most_sd=limits.MAX_ANGLE_DEG,
     comes_from_snapshots=True,
     period=360.0,
     stray_density=STRAY_DENSITY,
@@ -84,6 +84,7 @@ ELEVATION = Elevation(
     limits=(-90.0, 90.0),
     out_of_range_advice=AOA.out_of_range_advice,
     accompanies=AOA,
+    most_sd=AOA.most_sd,
     comes_from_snapshots=True,
     period=AOA.period,
     stray_density=STRAY_DENSITY,

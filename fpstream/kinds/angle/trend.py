@@ -9,19 +9,20 @@ from msgspec.structs import replace
 from fpstream.kinds.angle import echoes
 from fpstream.kinds.angle.bearing import DIRECT_SPREADS, UNSURVEYED_DEG, Bearing, LearnedAngle, fit_bias
 from fpstream.kinds.kind import ApFit, ApSurvey, Measured, Mount, Patch, Residuals
+from fpstream.kinds.own_sd import Rescaling, fit_rescaling
 from fpstream.kinds.paths import Path, planes
+from fpstream.model.geometry import HEIGHT_SPREAD_M
 from fpstream.model.maths import repeat_squares, shrunk_variance, wrap_deg
-from fpstream.model.numeric import Index, Mask, Real, Records
+from fpstream.model.numeric import Index, Real, Records
 from fpstream.model.places import MIN_REPEATS, Places, repeat_weight
-from fpstream.model.site import AccessPoint
 
+STRAY_DENSITY = 1 / 240  # for each degree: between an even spread over a line array's 180° and over a full turn
 FIT_SAMPLES = 3000  # more do not improve five bias terms
 FITTED_TERMS = 3  # about how many of those the data decide, which makes the residuals look smaller than they are
 LEAST_SPREAD_DEG = 0.01  # exact, simulated angles must not give a variance of zero
 ECHO_SLACK_DEG = 3.0  # an echo scatters more than the direct path, off a rough wall
-HEIGHT_SPREAD_M = 0.2  # devices are not all carried at the configured height
 
-UNSURVEYED_DIRECT_SHARE = 0.8  # on the AP's own floor; on another, there is no direct path
+UNSURVEYED_DIRECT_SHARE = 0.8  # on the AP's own storey; on another, there is no direct path
 PRIOR_PLACES = 3  # how many places that share counts as
 NEIGHBOURS = 8  # places that have a say on a cell's paths: as many as surround one on a grid
 VOTE_SPACINGS = 0.9  # how far that say reaches
@@ -35,7 +36,7 @@ UNPOSED_RANGE_SPACINGS = 3.0  # how far away an AP with no known pose is taken t
 class AngleTrend:
     """Arrays have an entry for each place that the AP measured this angle from."""
 
-    ap: AccessPoint
+    survey: ApSurvey
     bearing: Bearing | None  # none if the angles fit no pose: then all of them count as echoes
     places: Places
     place: Index
@@ -45,6 +46,7 @@ class AngleTrend:
     residuals: Residuals  # of the direct path, in degrees at broadside
     is_sine: bool
     prior_share: float | None  # of the direct path, in the traffic
+    rescaling: Rescaling | None
 
     def paths(self, patch: Patch) -> Records:
         """The direct path, then the echoes. What their weights leave of 1 is the chance of a stray."""
@@ -69,11 +71,18 @@ class AngleTrend:
         paths["weight"] *= 1 - STRAY_SHARE
         return paths.reshape(*patch.residual.shape, -1)
 
+    def noise(self, of_residuals: float) -> float:
+        return of_residuals
+
     def describe(self, fit: ApFit, variance: float) -> ApFit:
+        if self.bearing:
+            fit = fit.with_rescaling("elevation" if self.bearing.is_elevation else "aoa", self.rescaling)
         if not self.bearing or self.bearing.is_elevation or not (len(self.place) or self.prior_share):
             return fit
         pose = self.bearing.pose
-        may_face_away = self.is_sine and not self.ap.position  # seen from behind, a sound line array looks mirrored
+        may_face_away = (
+            self.is_sine and not self.survey.ap.position
+        )  # seen from behind, a sound line array looks mirrored
         return replace(
             fit,
             mount=Mount((pose.x, pose.y, pose.height_m), self.bearing.heading_deg, pose.tilt_deg, pose.roll_deg),
@@ -88,14 +97,15 @@ class AngleTrend:
             paths = Path.zeros(patch.residual.shape)
             paths["variance"] = 1
             return paths
-        trend_deg = bearing.angle_deg(patch.xy)
+        points = self.survey.points(patch.xy, patch.floor)
+        trend_deg = bearing.angle_deg(points)
         stretch = bearing.stretch(trend_deg)
         variance = patch.variance * stretch**2
         if bearing.is_elevation or bearing.pose.is_line:  # these depend on the device's height
             raised = bearing._replace(pose=bearing.pose._replace(height_m=bearing.pose.height_m + HEIGHT_SPREAD_M))
-            variance += wrap_deg(raised.angle_deg(patch.xy) - trend_deg) ** 2
+            variance += wrap_deg(raised.angle_deg(points) - trend_deg) ** 2
         paths = planes(wrap_deg(trend_deg + patch.residual * stretch), variance, patch.cell_m, period=360.0)
-        prior_share = (self.prior_share or UNSURVEYED_DIRECT_SHARE) if patch.is_own_floor else 0.0
+        prior_share = (self.prior_share or UNSURVEYED_DIRECT_SHARE) if patch.is_in_view else 0.0
         paths["weight"] = (self.direct_share[here].sum() + PRIOR_PLACES * prior_share) / (len(here) + PRIOR_PLACES)
         return paths
 
@@ -128,26 +138,25 @@ def fit_elevation(survey: ApSurvey, places: Places, aoa: AngleTrend) -> AngleTre
     )
 
 
-def _in_view(ap: AccessPoint, floor: Index) -> Mask:
-    """Where a direct path is possible."""
-    return floor == ap.floor if ap.position else np.ones(len(floor), bool)
-
-
 def _fit(
     survey: ApSurvey, places: Places, measured: Measured, learned: LearnedAngle | None, otherwise: Bearing | None
 ) -> AngleTrend:
     """Fit the bias, unless traffic has shown it, and sort each place's angles into the direct path's and an echo's."""
     bearing = learned.bearing if learned else otherwise
-    angle_deg, xy = measured.value, places.xy[measured.place]
+    angle_deg, xy = measured.value, survey.points(places.xy, places.floor)[measured.place]
     place, member, counts = np.unique(measured.place, return_inverse=True, return_counts=True)
-    in_view = np.flatnonzero(_in_view(survey.ap, places.floor[measured.place]))
+    in_view = np.flatnonzero(survey.in_view(places.floor[measured.place]))
     residual_deg, is_direct = np.zeros(len(angle_deg)), np.zeros(len(angle_deg), bool)
+    rescaling = None
     if bearing and len(in_view):
         some = np.random.default_rng(0).permutation(in_view)[:FIT_SAMPLES]
         weight = repeat_weight(counts)[member[some]] / np.bincount(member[some])[member[some]]
         if not (learned and survey.has_traffic):
             bearing = fit_bias(bearing, xy[some], angle_deg[some], weight).bearing
         residual_deg[in_view], is_direct[in_view] = bearing.split(xy[in_view], angle_deg[in_view])
+        if measured.own_variance.any():
+            error_deg = wrap_deg(angle_deg - bearing.angle_deg(xy))
+            rescaling = fit_rescaling(error_deg[in_view], measured.own_variance[in_view], STRAY_DENSITY)
     spread_deg = bearing.spread_deg if bearing else UNSURVEYED_DEG
 
     directs = np.bincount(member, is_direct, len(place))
@@ -167,7 +176,7 @@ def _fit(
     from_echo_deg = np.abs(wrap_deg(angle_deg - echo_deg[member]))
     is_echo = ~is_direct & (from_echo_deg < DIRECT_SPREADS * spread_deg + ECHO_SLACK_DEG)
     return AngleTrend(
-        ap=survey.ap,
+        survey=survey,
         bearing=bearing,
         places=places,
         place=place,
@@ -177,4 +186,5 @@ def _fit(
         residuals=residuals,
         is_sine=survey.pose.is_line,
         prior_share=learned.direct_share if learned and (survey.has_traffic or not len(place)) else None,
+        rescaling=rescaling,
     )

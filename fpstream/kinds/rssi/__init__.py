@@ -6,8 +6,9 @@ import numpy as np
 
 from fpstream.kinds.kind import RELEARNING, ApFit, ApSurvey, Kind, Prediction, Trends, Trial, Verdict
 from fpstream.kinds.rssi.health import GAIN_DB, judge_gain, level_dbm
-from fpstream.kinds.rssi.path_loss import PathLoss
+from fpstream.kinds.rssi.path_loss import PRIOR, design_of
 from fpstream.kinds.rssi.trend import fit_trends
+from fpstream.model.building import USUAL_BUILDING
 from fpstream.model.geometry import Pose
 from fpstream.model.numeric import Real
 from fpstream.model.places import Places
@@ -25,7 +26,8 @@ class Rssi(Kind):
         return fit_trends(surveys, places)
 
     def predict(self, ap: AccessPoint, pose: Pose, xy: Real, spread: float) -> Prediction:
-        rssi_dbm = PathLoss(pose.x, pose.y, pose.height_m, ap.floor).rssi_dbm(xy, ap.floor)
+        offsets = pose.offsets(xy)
+        rssi_dbm = design_of(offsets[..., :2], -offsets[..., 2], 0, 0, USUAL_BUILDING) @ np.array(PRIOR)
         return Prediction(rssi_dbm, np.full_like(rssi_dbm, spread))
 
     def judge(self, trial: Trial) -> Verdict | None:

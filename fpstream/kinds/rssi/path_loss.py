@@ -1,17 +1,18 @@
 """Log-distance path loss with a loss for each floor, and the search for an AP whose position is unknown.
 
-RSSI = P₁ − n · 10 log₁₀(distance / 1 m) − L · |floors between|
+RSSI = P₁ − n · 10 log₁₀(distance / 1 m) − L · decks between
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy
 
+from fpstream.model.building import USUAL_BUILDING, Building
+from fpstream.model.geometry import Pose
 from fpstream.model.maths import student_t_weight
 from fpstream.model.numeric import Index, Real
 
-FLOOR_HEIGHT_M = 3.5
 NEAR_FIELD_M = 0.5  # path loss has no meaning closer than this
 SHADOWING_DB = 6.0  # the usual spread indoors, against which the prior is weighed
 SHADOWING_TAIL = 4  # Student's degrees of freedom: heavier than a fix's, since walls are not yet in the model
@@ -55,10 +56,17 @@ class PathLoss(NamedTuple):
     height_m: float  # above the devices on its floor
     floor: int
     coefficients: Coefficients = PRIOR
+    building: Building = USUAL_BUILDING
+
+    @classmethod
+    def at(cls, pose: Pose, floor: int, building: Building) -> Self:
+        return cls(pose.x, pose.y, pose.height_m, floor, building=building)
+
+    def design(self, xy: Real, floor: Index | int) -> Real:
+        return design_of(xy - (self.x, self.y), self.height_m, floor, self.floor, self.building)
 
     def rssi_dbm(self, xy: Real, floor: Index | int) -> Real:
-        design = design_of(xy - (self.x, self.y), self.height_m, np.asarray(floor) - self.floor)
-        rssi_dbm: Real = design @ np.array(self.coefficients)
+        rssi_dbm: Real = self.design(xy, floor) @ np.array(self.coefficients)
         return rssi_dbm
 
     def louder(self, by_db: float) -> "PathLoss":
@@ -82,14 +90,14 @@ class LearnedLevel(NamedTuple):
 
 def fit_path_loss(source: PathLoss, levels: Levels, spread: Coefficients = PRIOR_SPREAD) -> PathLoss:
     """The coefficients for a source at a known place. Those that it has are the prior's mean."""
-    design = design_of(levels.xy - (source.x, source.y), source.height_m, levels.floor - source.floor)
+    design = source.design(levels.xy, levels.floor)
     (coefficients,), _ = _regress(
         design[None], levels.rssi_dbm, levels.weight, ROBUST_PASSES, source.coefficients, spread
     )
     return source._replace(coefficients=Coefficients(*coefficients.tolist()))
 
 
-def find_source(heard: Levels, silent: Where, weakest_dbm: float, spacing_m: float) -> PathLoss:
+def find_source(heard: Levels, silent: Where, weakest_dbm: float, spacing_m: float, building: Building) -> PathLoss:
     """The source that best explains the places that heard it and those that did not, searched coarse to fine."""
     power = 10 ** ((heard.rssi_dbm - heard.rssi_dbm.max()) / 10)
     start = power @ heard.xy / power.sum()
@@ -106,23 +114,27 @@ def find_source(heard: Levels, silent: Where, weakest_dbm: float, spacing_m: flo
     centre = start
     for step in SEARCH_STEPS:
         candidates = centre + stencil * step * reach_m
-        design = design_of(heard.xy[loud] - candidates[:, None], UNPLACED_HEIGHT_M, heard.floor[loud] - floor)
+        design = design_of(heard.xy[loud] - candidates[:, None], UNPLACED_HEIGHT_M, heard.floor[loud], floor, building)
         coefficients, cost = _regress(design, heard.rssi_dbm[loud], heard.weight[loud], passes=1)
-        design = design_of(silent.xy[quiet] - candidates[:, None], UNPLACED_HEIGHT_M, silent.floor[quiet] - floor)
+        design = design_of(
+            silent.xy[quiet] - candidates[:, None], UNPLACED_HEIGHT_M, silent.floor[quiet], floor, building
+        )
         above_db = _predict(design, coefficients) - weakest_dbm
         unheard = MISSED_SHARE + (1 - MISSED_SHARE) * scipy.special.expit(1 - above_db / EDGE_DB)
         cost -= 2 * np.log(unheard).sum(axis=1) * len(loud) / len(by_strength)  # thinned as the loud places were
         cost += ((candidates - start) ** 2).sum(axis=1) / reach_m**2
         centre = candidates[np.argmin(cost)]
     x, y = centre.tolist()
-    return fit_path_loss(PathLoss(x, y, UNPLACED_HEIGHT_M, floor), heard)
+    return fit_path_loss(PathLoss(x, y, UNPLACED_HEIGHT_M, floor, building=building), heard)
 
 
-def design_of(offsets: Real, height_m: Real | float, storeys: Real | Index) -> Real:
+def design_of(
+    offsets: Real, height_m: Real | float, floor: Index | int, ap_floor: Index | int, building: Building
+) -> Real:
     """(..., 3) what each of the Coefficients is multiplied by."""
-    squared_m2 = offsets[..., 0] ** 2 + offsets[..., 1] ** 2 + (storeys * FLOOR_HEIGHT_M - height_m) ** 2
+    squared_m2 = offsets[..., 0] ** 2 + offsets[..., 1] ** 2 + (building.rise_m(floor, ap_floor) - height_m) ** 2
     distance_db = 5 * np.log10(np.maximum(squared_m2, NEAR_FIELD_M**2))
-    return np.stack(np.broadcast_arrays(1.0, -distance_db, -np.abs(storeys)), axis=-1)
+    return np.stack(np.broadcast_arrays(1.0, -distance_db, -building.decks(floor, ap_floor)), axis=-1)
 
 
 def _predict(design: Real, coefficients: Real) -> Real:

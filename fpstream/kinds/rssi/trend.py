@@ -61,6 +61,9 @@ class RssiTrend:
             variance = variance + patch.unvisited * np.maximum(_unsurveyed_db(self.learned) ** 2 - variance, 0)
         return planes(rssi_dbm, variance, patch.cell_m)[..., None]
 
+    def noise(self, of_residuals: float) -> float:
+        return of_residuals
+
     def describe(self, fit: ApFit, variance: float) -> ApFit:
         fit = replace(fit, rssi_spread_db=round(variance**0.5, 2))
         if self.learned:
@@ -130,7 +133,7 @@ def _at_the_surveys_level(surveys: Sequence[ApSurvey], places: Places) -> list[L
     excess_db = [np.empty(0)]
     for survey, level in zip(surveys, learned, strict=True):
         if level:
-            place, rssi_dbm = survey.measured["rssi"]
+            place, rssi_dbm = survey.measured["rssi"].place, survey.measured["rssi"].value
             excess_db.append(rssi_dbm - level.path_loss.rssi_dbm(places.xy[place], places.floor[place]))
     every_db = np.concatenate(excess_db)
     shift_db = float(every_db.mean()) if len(every_db) else 0.0
@@ -145,13 +148,13 @@ def _fit_alone(survey: ApSurvey, places: Places, weakest_dbm: float, learned: Le
     if learned:
         path_loss = fit_path_loss(learned.path_loss, levels, LEARNED_SPREAD)
     elif survey.ap.position:
-        path_loss = fit_path_loss(PathLoss(pose.x, pose.y, pose.height_m, survey.ap.floor), levels)
+        path_loss = fit_path_loss(PathLoss.at(pose, survey.ap.floor, survey.building), levels)
     elif len(place):
         silent = Where(np.delete(places.xy, heard, axis=0), np.delete(places.floor, heard))
-        path_loss = find_source(levels, silent, weakest_dbm, places.spacing_m)
+        path_loss = find_source(levels, silent, weakest_dbm, places.spacing_m, survey.building)
     elif len(heard):  # it measured other kinds alone, and is somewhere among the places that it heard
         x, y = places.xy[heard].mean(axis=0)
-        path_loss = PathLoss(x, y, UNPLACED_HEIGHT_M, int(places.floor[heard[0]]))
+        path_loss = PathLoss(x, y, UNPLACED_HEIGHT_M, int(places.floor[heard[0]]), building=survey.building)
     else:
         return None
     trend_dbm = path_loss.rssi_dbm(levels.xy, levels.floor)

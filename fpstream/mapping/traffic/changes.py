@@ -16,6 +16,7 @@ from fpstream.mapping.calibration.placed import Placed
 from fpstream.mapping.directions import corrected
 from fpstream.mapping.knowledge import Knowledge, Known, gains_of
 from fpstream.mapping.traffic.rounds import hints_for, placed_at
+from fpstream.model.building import Building
 from fpstream.model.numeric import Mask, Real
 from fpstream.model.observations import Survey, Traffic
 from fpstream.model.site import Site
@@ -81,10 +82,10 @@ def _sightings(
     site: Site, radio_map: RadioMap, posterior: Posterior, knowledge: Knowledge, traffic: Traffic, ap: int
 ) -> _Sightings:
     scans = corrected(site, traffic.scans, gains_of(knowledge))
-    estimates, is_its = posterior.estimate(scans, hints_for(traffic)), scans.ap == ap
+    estimates, is_its = posterior.estimate(scans, hints_for(traffic, site)), scans.ap == ap
     errors, is_found = np.full((len(KINDS), len(scans)), np.nan), estimates.rows["found"]
     errors[scans.kind[is_its], scans.owner[is_its]] = estimates.residuals["error"][is_its]
-    placed = placed_at(estimates, radio_map, traffic, Survey.empty())
+    placed = placed_at(site, estimates, radio_map, traffic, Survey.empty())
     return _Sightings(placed, errors[:, is_found], estimates.rows["offset_db"][is_found])
 
 
@@ -124,7 +125,7 @@ def _moved_to(site: Site, ap: int, seen: _Sightings, radio_map: RadioMap) -> Pos
     placed, header = seen.placed, radio_map.header
     rssi_dbm = placed.scans.value[placed.scans.is_of(RSSI.number) & (placed.scans.ap == ap)] - seen.offset_db
     levels, nowhere = Levels(placed.xy, placed.floor, rssi_dbm, placed.weight), Where(placed.xy[:0], placed.floor[:0])
-    source = find_source(levels, nowhere, header.weakest_dbm, header.spacing_m)
+    source = find_source(levels, nowhere, header.weakest_dbm, header.spacing_m, Building.of(site))
     if (rssi_dbm - source.rssi_dbm(placed.xy, placed.floor)).std() > MOVED_SCATTER * seen.errors[RSSI.number].std():
         return None
     return (source.x, source.y, position[2]) if math.dist((source.x, source.y), position[:2]) > MOVED_M else position

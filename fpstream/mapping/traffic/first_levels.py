@@ -6,6 +6,7 @@ from fpstream.kinds import RSSI
 from fpstream.kinds.rssi.path_loss import LearnedLevel, PathLoss
 from fpstream.kinds.rssi.trend import UNSURVEYED_DB
 from fpstream.mapping.traffic.huddle import ap_spacing_m
+from fpstream.model.building import Building
 from fpstream.model.geometry import Pose
 from fpstream.model.numeric import Real
 from fpstream.model.observations import Scans
@@ -22,7 +23,7 @@ def first_levels(site: Site, scans: Scans) -> dict[int, LearnedLevel]:
     """One path loss for all the APs with a position, by which a scan's loudest reading is from the usual distance."""
     is_rssi = scans.is_of(RSSI.number)
     counts = np.bincount(scans.ap[is_rssi], minlength=len(site.aps))
-    sources = {n: source_of(site, n) for n, ap in enumerate(site.aps) if ap.position and counts[n] >= MIN_READINGS}
+    sources = {ap: source for ap, source in sources_of(site).items() if counts[ap] >= MIN_READINGS}
     if not sources or not (spacing_m := ap_spacing_m(site)):
         return {}
     usual_m = NEAREST_SPACINGS * spacing_m
@@ -39,10 +40,11 @@ def first_levels(site: Site, scans: Scans) -> dict[int, LearnedLevel]:
     }
 
 
-def source_of(site: Site, ap: int) -> PathLoss:
-    """It must have a position."""
-    pose = Pose.of(site.aps[ap], site.device_height_m)
-    return PathLoss(pose.x, pose.y, pose.height_m, site.aps[ap].floor)
+def sources_of(site: Site) -> dict[int, PathLoss]:
+    """Of the APs with a position."""
+    building = Building.of(site)
+    posed = {n: ap for n, ap in enumerate(site.aps) if ap.position}
+    return {n: PathLoss.at(Pose.of(ap, site.device_height_m), ap.floor, building) for n, ap in posed.items()}
 
 
 def site_threshold_dbm(scans: Scans) -> float:

@@ -26,7 +26,8 @@ from fpstream.kinds.rssi.path_loss import (
 from fpstream.kinds.rssi.trend import UNSURVEYED_DB
 from fpstream.mapping.calibration.elimination import Prior, Terms, joint_step
 from fpstream.mapping.calibration.placed import SPOT_M, Placed
-from fpstream.mapping.traffic.first_levels import FIRST_LOST, MIN_READINGS, first_level, site_threshold_dbm, source_of
+from fpstream.mapping.traffic.first_levels import FIRST_LOST, MIN_READINGS, first_level, site_threshold_dbm, sources_of
+from fpstream.model.building import Building
 from fpstream.model.maths import student_t_weight
 from fpstream.model.numeric import Index, Real
 from fpstream.model.observations import Survey
@@ -72,24 +73,24 @@ def learn_levels(site: Site, placed: Placed, before: ByAp, survey: Survey) -> di
     is_rssi, owner, surveyed = scans.is_of(RSSI.number), scans.owner, set(survey.scans.ap.tolist())
     if is_rssi.sum() < MIN_READINGS:
         return {}
-    site_dbm = site_threshold_dbm(scans)
+    site_dbm, sources, building = site_threshold_dbm(scans), sources_of(site), Building.of(site)
     for n, ap in enumerate(site.aps):
         its = is_rssi & (scans.ap == n)
         rows, rssi_dbm = owner[its], scans.value[its]
         if len(rows) < (MIN_READINGS if ap.position else MIN_UNPOSED_READINGS) or (not ap.position and n in surveyed):
             continue
-        source = source_of(site, n) if ap.position else _found_source(placed, rows, rssi_dbm)
+        source = sources.get(n) or _found_source(placed, rows, rssi_dbm, building)
         if last := before.get(n):
             levels[n] = last._replace(path_loss=source._replace(coefficients=last.path_loss.coefficients))
         else:
             levels[n] = first_level(source, rssi_dbm, site_dbm)
-    return _fit(placed, levels) if levels else {}
+    return _fit(placed, levels, building) if levels else {}
 
 
-def _found_source(placed: Placed, rows: Index, rssi_dbm: Real) -> PathLoss:
+def _found_source(placed: Placed, rows: Index, rssi_dbm: Real, building: Building) -> PathLoss:
     heard = Levels(placed.xy[rows], placed.floor[rows], rssi_dbm, placed.weight[rows])
     silent = Where(np.delete(placed.xy, rows, axis=0), np.delete(placed.floor, rows))
-    return find_source(heard, silent, float(rssi_dbm.min()), SPOT_M)
+    return find_source(heard, silent, float(rssi_dbm.min()), SPOT_M, building)
 
 
 def _links(placed: Placed, levels: ByAp) -> _Links:
@@ -118,13 +119,15 @@ def _evidence(error: Real, edge: Real, lost: Real) -> _Evidence:
     return _Evidence(*np.where(np.isnan(error), if_silent, if_heard))
 
 
-def _fit(placed: Placed, levels: ByAp) -> dict[int, LearnedLevel]:
+def _fit(placed: Placed, levels: ByAp, building: Building) -> dict[int, LearnedLevel]:
     """The unknowns are each AP's Coefficients less the site's, and then the site's. A scan's own is its offset."""
     count, (scan, slot, rssi_dbm) = len(levels), _links(placed, levels)
     is_heard, weight = ~np.isnan(rssi_dbm), placed.weight[scan]
     weight = weight * min(MOST_READINGS * count / float(weight @ is_heard), 1)
     x, y, height_m, floor = np.array([level.path_loss[:4] for level in levels.values()])[slot].T
-    design = design_of(placed.xy[scan] - np.column_stack([x, y]), height_m, placed.floor[scan] - floor)
+    design = design_of(
+        placed.xy[scan] - np.column_stack([x, y]), height_m, placed.floor[scan], floor.astype(int), building
+    )
     numbers = np.arange(3 * (count + 1)).reshape(-1, 3)
     columns = np.hstack([numbers[slot], np.tile(numbers[-1], (len(slot), 1))])
     prior_spread = np.append(np.tile(ABOUT_THE_SITE, count), PRIOR_SPREAD)

@@ -21,6 +21,7 @@ from fpstream.mapping.calibration.frame import in_the_taped_frame
 from fpstream.mapping.calibration.placed import VELOCITY_VARIANCE, Placed
 from fpstream.mapping.calibration.signals import learn_signals
 from fpstream.mapping.directions import corrected, with_gains
+from fpstream.mapping.heights import flattened
 from fpstream.mapping.knowledge import Knowledge, Known, as_mounted, gains_of
 from fpstream.mapping.traffic.extent import Extent
 from fpstream.mapping.traffic.first_levels import first_levels
@@ -101,7 +102,7 @@ class Rounds:
     def _estimates(self, taught: Taught, luck: Real | float) -> tuple[Estimates, RadioMap]:
         site, gains = self._site, gains_of(taught.knowledge)
         radio_map, _ = taught.map_of(site, with_gains(site, self._survey, gains), self._tunings)
-        hints = hints_for(self._traffic)
+        hints = hints_for(self._traffic, site)
         hints["luck"] = luck
         posterior = Posterior(radio_map.with_header(trust=Trust() if len(self._survey) else AS_MODELLED))
         return posterior.estimate(corrected(site, self._traffic.scans, gains), hints), radio_map
@@ -113,7 +114,7 @@ class Rounds:
         if only_sure and rows["found"].any():
             variance_m2 = trace(symmetric_of(rows["spread"]))
             rows["found"] &= variance_m2 <= SURE**2 * np.median(variance_m2[rows["found"]])
-        return placed_at(estimates, radio_map, self._traffic, self._survey)
+        return placed_at(self._site, estimates, radio_map, self._traffic, self._survey)
 
     def _counted(self, knowledge: Knowledge) -> dict[int, Known]:
         scans = self._traffic.scans
@@ -129,17 +130,20 @@ def _with_levels(knowledge: Knowledge, levels: dict[int, LearnedLevel]) -> dict[
     return merged
 
 
-def hints_for(traffic: Traffic) -> Records:
+def hints_for(traffic: Traffic, site: Site) -> Records:
     hints = no_hints(len(traffic.scans))
     hints["vx"], hints["vy"] = traffic.velocity.T
+    hints["height_m"] = site.device_height_m + traffic.rise_m
     hints["velocity_variance"] = VELOCITY_VARIANCE
     return hints
 
 
-def placed_at(estimates: Estimates, radio_map: RadioMap, traffic: Traffic, survey: Survey) -> Placed:
+def placed_at(site: Site, estimates: Estimates, radio_map: RadioMap, traffic: Traffic, survey: Survey) -> Placed:
     found = np.flatnonzero(estimates.rows["found"])
     floor = np.take(radio_map.header.grid.floors, estimates.rows["floor_index"][found])
-    return Placed.estimated(traffic.take(found), estimates.xy[found], floor, survey)
+    traffic, xy = traffic.take(found), estimates.xy[found]
+    scans = flattened(site, traffic.scans, xy, floor, np.full(len(xy), traffic.rise_m))
+    return Placed.estimated(traffic._replace(scans=scans), xy, floor, survey)
 
 
 def _doubtful(site: Site, scrambled: set[int]) -> dict[int, Known]:

@@ -46,7 +46,7 @@ def trust_of(
     scans = corrected(site, some.scans, gains_of(knowledge))
 
     def estimates(trust: Trust) -> Records:
-        rows = Posterior(radio_map.with_header(trust=trust)).estimate(scans, hints_for(some)).rows
+        rows = Posterior(radio_map.with_header(trust=trust)).estimate(scans, hints_for(some, site)).rows
         return rows.compress(rows["found"])
 
     if not len(misfits := estimates(replace(AS_MODELLED, echo_weight=0.0))["misfit"]):
@@ -60,7 +60,7 @@ def trust_of(
     return replace(
         AS_MODELLED,
         cov_scale=_cov_scale(scans, misfits / typical_misfit),
-        echo_scale=_echo_scale(radio_map, scans, hints_for(some)),
+        echo_scale=_echo_scale(radio_map, scans, hints_for(some, site)),
         typical_misfit=typical_misfit,
         lost_misfit=float(np.clip(np.quantile(misfits, LOST_QUANTILE), Trust().lost_misfit, MOST_LOST_MISFIT)),
         frame_m=math.hypot(_frame_m(site, knowledge), bend_m),

@@ -38,7 +38,7 @@ def transmissions_of(groups: list[Group], paces: Paces) -> Transmissions:
 
 def _with_ages(readings: dict[int, Reading], time_s: float) -> list[Observation]:
     return [
-        Observation(ap, one.kind, one.value, one.variance, time_s - reading.time_s, one.signal_size)
+        Observation(ap, one.kind, one.value, one.variance, time_s - reading.time_s, one.signal_size, one.sector)
         for ap, reading in readings.items()
         for one in reading.observations
     ]

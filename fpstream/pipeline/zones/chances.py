@@ -6,6 +6,7 @@ The points that a zone holds are a bit mask, so the masks also show which zones 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,9 @@ def _standard_points() -> Real:
 
 
 _STANDARD = _standard_points()
+# Their heights, in an order that has nothing to do with the spiral's.
+_STANDARD_Z = np.array([NormalDist().inv_cdf((n * 19 % POINTS + 0.5) / POINTS) for n in range(POINTS)])
+_ANY_HEIGHT = -math.inf, math.inf
 _REACH = float(np.hypot(*_STANDARD.T).max())
 
 
@@ -65,7 +69,10 @@ class ZoneIndex:
         for number, zone in enumerate(zones):
             on_floor[zone.floor].append(number)
         self._floors = {floor: (shapely.STRtree(self._polygons[its]), np.array(its)) for floor, its in on_floor.items()}
-        edges = shapely.boundary(self._polygons)
+        self._heights_m = np.reshape([zone.height_m or _ANY_HEIGHT for zone in zones], (-1, 2))
+        has_heights = np.isfinite(self._heights_m[:, 0])
+        self._any_has_heights = has_heights.any()
+        edges = np.where(has_heights, self._polygons, shapely.boundary(self._polygons))  # its top is an edge too
         self._edges = {floor: shapely.STRtree(edges[its]) for floor, its in on_floor.items()}
 
     def chances(self, rests: Sequence[Rest], covs: Sequence[Symmetric]) -> dict[int, Chances]:
@@ -91,6 +98,10 @@ class ZoneIndex:
         on_site = (x_min <= point_x) & (point_x <= x_max) & (y_min <= point_y) & (point_y <= y_max)
         inside = shapely.contains_xy(self._polygons[zone, None], point_x, point_y) & on_site
 
+        if self._any_has_heights:
+            z, z_sd = np.array([(rest.z, rest.z_sd) for rest in rests]).T
+            point_z = np.maximum(z[row, None] + z_sd[row, None] * _STANDARD_Z, 0)
+            inside &= (self._heights_m[zone, :1] <= point_z) & (point_z <= self._heights_m[zone, 1:])
         found: dict[int, Chances] = {}
         pairs = zip(row.tolist(), zone.tolist(), _masks(inside), best.tolist(), _masks(on_site), strict=True)
         for its_row, its_zone, points, its_best, its_site in pairs:
@@ -112,6 +123,9 @@ class ZoneIndex:
         number = self._numbers[zone]
         area_m2 = 2 * math.pi * math.sqrt(determinant(cov))
         if self._floor_of[number] != rest.floor or self._area_m2[number] > area_m2 * SURELY_SAMPLED:
+            return True
+        lowest_m, highest_m = self._heights_m[number]
+        if not lowest_m - _REACH * rest.z_sd < rest.z < highest_m + _REACH * rest.z_sd:
             return True
         _, major = eigenvalues(cov)
         return bool(self._polygons[number].distance(shapely.Point(rest.x, rest.y)) > _REACH * math.sqrt(major))

@@ -107,7 +107,7 @@ class SurveyDesk:
         if mark.cancel:
             return Ack(mark.id, False, "no such mark is running, so none was cancelled")
         try:
-            check_place(self._site, mark.x, mark.y)
+            check_place(self._site, mark.x, mark.y, mark.floor)
         except BadMessageError as error:
             return Ack(mark.id, False, str(error))
         if any(other.device == mark.device for other, _ in self._marking.values()):

@@ -41,7 +41,7 @@ class Feed:
 
     def site(self) -> dict[str, Any]:
         config, radio_map = self._daemon.config, self._daemon.pipeline.map
-        bounds, floors = config.site_table.bounds, {ap.floor for ap in config.aps}
+        bounds, floors = config.site.bounds, set(config.site.floor_numbers)
         floors |= {zone.floor for zone in config.zones} | {plan.floor for plan in config.plans}
         if radio_map:
             grid = radio_map.header.grid
@@ -66,7 +66,7 @@ class Feed:
         plans = [{"floor": plan.floor, "bounds": plan.bounds or bounds} for plan in config.plans]
         site = {"bounds": bounds, "floors": sorted(floors), "device_height_m": config.site_table.device_height_m}
         site["settling_s"] = adapters.smoothing_s(config)
-        return site | {"aps": aps, "zones": config.zones, "plans": plans}
+        return site | {"aps": aps, "zones": config.zones, "outlines": config.floors, "plans": plans}
 
     def live(self, chosen: str) -> dict[str, Any]:
         daemon, now_s, unix_s = self._daemon, time.monotonic(), time.time()

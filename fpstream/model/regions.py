@@ -1,0 +1,82 @@
+"""Where on each floor one can be: within its outline, and outside its keep-out areas."""
+
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fpstream.model.limits import MAX_COORDINATE_M
+from fpstream.model.numeric import Index, Mask, Real
+from fpstream.model.site import Bounds, FloorTable, Site
+
+if TYPE_CHECKING:
+    pass
+
+WALL_M = 1.0  # a survey place may lie this far outside, since neither it nor the drawing is exact
+INSET_M = 0.01  # a point that is moved onto a floor lands this far from the edge, so that rounding keeps it there
+_UNBOUNDED: Bounds = -MAX_COORDINATE_M, -MAX_COORDINATE_M, MAX_COORDINATE_M, MAX_COORDINATE_M
+
+
+class Region:
+    """Of one floor."""
+
+    def __init__(self, floor: FloorTable, bounds: Bounds | None) -> None:
+        import shapely  # noqa: PLC0415 - only a site with outlines pays for this import
+
+        self._shapely = shapely
+        self.outline: shapely.Geometry = shapely.box(*(bounds or _UNBOUNDED))
+        if floor.outline:
+            self.outline &= shapely.Polygon(floor.outline)
+        self.area = self.outline - shapely.union_all([shapely.Polygon(corners) for corners in floor.keep_out])
+        self._inset = self.area.buffer(-INSET_M, join_style="mitre")
+        shapely.prepare([self.outline, self.area])
+
+    @property
+    def is_empty(self) -> bool:
+        return bool(self._inset.is_empty)
+
+    def holds(self, xy: Real, margin_m: float = 0.0) -> Mask:
+        """Of points (..., 2). A negative margin keeps that far from the edges."""
+        area = self.area.buffer(margin_m) if margin_m else self.area
+        return np.asarray(self._shapely.intersects_xy(area, xy[..., 0], xy[..., 1]))
+
+    def is_near(self, xy: Real, within_m: float) -> Mask:
+        return np.asarray(self._shapely.dwithin(self.area, self._shapely.points(xy), within_m))
+
+    def nearest(self, xy: Real) -> Real:
+        """(N, 2) the points of the region that are nearest to some outside it."""
+        ways = self._shapely.shortest_line(self._inset, self._shapely.points(xy))
+        return np.asarray(self._shapely.get_coordinates(ways)[::2])
+
+
+@lru_cache(8)
+def _regions(floors: tuple[FloorTable, ...], bounds: Bounds | None) -> dict[int, Region]:
+    return {floor.number: Region(floor, bounds) for floor in floors if floor.outline or floor.keep_out}
+
+
+def regions_of(site: Site) -> dict[int, Region]:
+    """By floor, for those with an outline or a keep-out area."""
+    return _regions(site.floors, site.bounds)
+
+
+def are_credible(site: Site, xy: Real, floor: Index) -> Mask:
+    """Of survey places (N, 2): on a floor that exists, and where one can be on it, give or take a wall."""
+    low, high = np.reshape(site.bounds or _UNBOUNDED, (2, 2))
+    is_credible: Mask = ((low - WALL_M <= xy) & (xy <= high + WALL_M)).all(axis=1)
+    if site.floors:
+        is_credible &= np.isin(floor, site.floor_numbers)
+    for number, region in regions_of(site).items():
+        if (is_on_it := floor == number).any():
+            is_credible[is_on_it] &= region.is_near(xy[is_on_it], WALL_M)
+    return is_credible
+
+
+def why_not_credible(site: Site, x: float, y: float, floor: int) -> str | None:
+    """The same for one place, in words."""
+    if site.floors and floor not in site.floor_numbers:
+        return f"there is no floor {floor}. The config has {', '.join(map(str, site.floor_numbers))}"
+    if not site.admits(x, y, WALL_M):
+        return f"({x:g}, {y:g}) is outside the site's bounds {list(site.bounds or ())}"
+    if (region := regions_of(site).get(floor)) and not region.is_near(np.array([x, y]), WALL_M):
+        return f"({x:g}, {y:g}) is outside the outline of floor {floor}, or in one of its keep-out areas"
+    return None
