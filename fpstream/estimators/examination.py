@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from fpstream.estimators.evidence import RSSI_NUMBER, ErrorModel, Evidence, Model, Spot, is_usable
 from fpstream.estimators.likelihood import LEAST_SHARE, fit_offset, gradient_of, lift_at, miss_of, paths_at, spot_then
-from fpstream.estimators.protocol import Estimate, HeightEvidence, News, Residual
+from fpstream.estimators.normal import no_normal, normal_of, with_normal, write_height
+from fpstream.estimators.protocol import Estimate, News, Residual
 from fpstream.kinds.paths import Path
 from fpstream.model.antenna import end_fire_stretch
 from fpstream.model.compiling import jitable
 from fpstream.model.maths import TINY, student_t, student_t_weight
-from fpstream.model.matrix import Symmetric, Vector, apply, dot, information, inverse, isotropic, plus, store
+from fpstream.model.matrix import Symmetric, Vector, apply, dot, information, isotropic, plus, store
 from fpstream.model.numeric import Records
 from fpstream.model.observations import Observation
 from fpstream.radiomap.cells import Layer
@@ -24,7 +25,6 @@ USUALLY_DIRECT = 0.5  # the direct path's weight above which a residual against 
 PRIOR_OBSERVATIONS = 1.0  # with a misfit of 1, so that a scan of one or two cannot seem to fit perfectly
 OWN_PRIOR_OBSERVATIONS = 1.5  # with a misfit of 0, so that one stray angle cannot make a device look lost
 LEAST_SEEN = 0.25  # the leverage is rough, and an outlier has none
-ANYWHERE_M = 10.0
 LEAST_STEEPNESS = 0.25  # of an observation's slope upwards, beside that in the plane, for it to witness the height
 NO_WEIGHT = 1e-9
 
@@ -125,37 +125,6 @@ def _add_news(news: News, match: _Match, variance: float) -> None:
     news.pull_y += match.gradient.y * match.error / variance
 
 
-class _Normal(NamedTuple):
-    """The normal equations of the position and the height."""
-
-    plane: Symmetric
-    plane_pull: Vector
-    across: Vector  # between the two
-    height: float
-    height_pull: float
-
-
-@jitable
-def _with_match(normal: _Normal, match: _Match, variance: float) -> _Normal:
-    gradient, pull, up = match.gradient, match.error / variance, match.slope_z / variance
-    return _Normal(
-        plane=plus(normal.plane, information(gradient, variance)),
-        plane_pull=Vector(normal.plane_pull.x + gradient.x * pull, normal.plane_pull.y + gradient.y * pull),
-        across=Vector(normal.across.x + gradient.x * up, normal.across.y + gradient.y * up),
-        height=normal.height + match.slope_z * up,
-        height_pull=normal.height_pull + match.slope_z * pull,
-    )
-
-
-@jitable
-def _write_height(normal: _Normal, height: HeightEvidence) -> None:
-    """By Schur's complement."""
-    against = apply(inverse(normal.plane), normal.across)
-    height.information = max(normal.height - dot(against, normal.across), 0.0)
-    height.pull = normal.height_pull - dot(against, normal.plane_pull)
-    height.drift_x, height.drift_y = -against.x, -against.y
-
-
 @jitable
 def examine(
     model: Model, evidence: Evidence, scan: Records, spot: Spot, estimate: Estimate, residuals: Records
@@ -173,7 +142,7 @@ def examine(
     news: News = estimate.news
     store(news.information, isotropic(0.0))
     news.pull_x = news.pull_y = 0.0
-    normal = _Normal(isotropic(ANYWHERE_M**-2), Vector(0.0, 0.0), Vector(0.0, 0.0), 0.0, 0.0)
+    normal = no_normal()
     witnesses = 0
     surprise = count = PRIOR_OBSERVATIONS
     sharp_surprise, sharp_count = 0.0, OWN_PRIOR_OBSERVATIONS
@@ -208,10 +177,10 @@ def examine(
             if not has_offset:
                 sharp_say += its_say
                 variance = _robust_variance(match, evidence.weight[observation.kind])
-                normal = _with_match(normal, match, variance)
+                normal = with_normal(normal, 1 / variance, normal_of(match.gradient, match.slope_z, match.error))
                 if observation.age_s < evidence.new_within_s:
                     _add_news(estimate.news, match, variance)
-    _write_height(normal, estimate.height)
+    write_height(normal, estimate.height)
     estimate.height.witnesses = witnesses
     store(estimate.fisher, fisher)
     estimate.sharp_share = sharp_say / say

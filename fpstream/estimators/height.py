@@ -16,11 +16,13 @@ from fpstream.model.numeric import Index, Mask, Real, Records
 from fpstream.model.observations import Scans
 from fpstream.radiomap.map import RadioMap
 
-ELSEWHERE_ODDS = 0.1
+ELSEWHERE_ODDS = 0.4
 LEAST_WITNESSES = 2  # observations that change with the height: one alone fits any
-ODD_MISFITS, ODD_DEVIATIONS = 1.8, 2.0  # of the scan, and of the height that it asks for; either starts a search
+ODD_MISFITS = 1.8  # times the typical one, which starts a search
+MAX_STEPS, SETTLED_M = 3, 0.2  # a scan is located again while its height changes by more than this
 DOUBTS = 0.35, 0.12, 0.04  # of the height in each round of the search, as shares of the highest
-SEEN_M = 0.5  # a height in more doubt than this is not taken from the scan
+FROM_THE_MAP = 0.02  # of the way from the height that it was calibrated at: the error that this adds
+SEEN_M = 0.8  # a height in more doubt than this is not taken from the scan
 UNDER_A_DECK_M = 0.15  # no device is this close under a mezzanine: it lies on it
 
 
@@ -29,7 +31,7 @@ class WithHeight:
         """`searcher` is the same without the costlier refinements, and follows its `use_aps`."""
         self._estimator, self._searcher, self._map = estimator, searcher, radio_map
         header = radio_map.header
-        self._odd_misfit, self._scale = ODD_MISFITS * header.trust.typical_misfit, header.trust.cov_scale
+        self._odd_misfit, self._scale = ODD_MISFITS * header.trust.typical_misfit, header.trust.height_scale
         self._highest_m, self._decks_m = header.heights.highest_m, np.array(header.heights.decks_m)
         self._storeys = np.array(header.heights.storeys)
 
@@ -45,16 +47,22 @@ class WithHeight:
         rows, height = estimates.rows, estimates.rows["height"]
         if not (is_seen := rows["found"] & (height["witnesses"] >= LEAST_WITNESSES)).any():
             return estimates
-        is_pulled = height["pull"] ** 2 > ODD_DEVIATIONS**2 * height["information"] * (
-            1 + height["information"] * HEIGHT_SPREAD_M**2
-        )
-        doubtful = np.flatnonzero(is_seen & (is_pulled | (rows["misfit"] > self._odd_misfit)))
-        is_elsewhere = np.zeros(len(rows), bool)
-        if len(doubtful):
-            heights_m, is_better = self._search(scans.take(doubtful), hints[doubtful], rows["log_evidence"][doubtful])
-            is_elsewhere[doubtful[is_better]] = True
-            self._locate_again(scans, hints, doubtful[is_better], heights_m[is_better], estimates)
-        self._settle(rows, is_seen, is_elsewhere)
+        hinted_m, is_elsewhere = rows["z_m"].copy(), np.zeros(len(rows), bool)
+        if len(odd := np.flatnonzero(is_seen & (rows["misfit"] > self._odd_misfit))):
+            heights_m, is_better = self._search(scans.take(odd), hints[odd], rows["log_evidence"][odd])
+            is_elsewhere[odd[is_better]] = True
+            self._locate_again(scans, hints, odd[is_better], heights_m[is_better], estimates)
+        for _ in range(MAX_STEPS):
+            heights_m, _ = self._believed(rows, hinted_m, is_seen, is_elsewhere)
+            if not len(off := np.flatnonzero(np.abs(heights_m - rows["z_m"]) > SETTLED_M)):
+                break
+            self._locate_again(scans, hints, off, heights_m[off], estimates)
+        rows["z_m"], rows["z_variance"] = self._believed(rows, hinted_m, is_seen, is_elsewhere)
+        rows["z_variance"] += is_seen * (FROM_THE_MAP * (rows["z_m"] - self._map.header.heights.plane_m)) ** 2
+        height["is_seen"] = is_seen & (height["information"] > self._scale / SEEN_M**2)
+        drift = Vector(height["drift_x"], height["drift_y"])
+        beyond_the_maps = np.maximum(rows["z_variance"] - HEIGHT_SPREAD_M**2, 0)
+        store(rows["cov"], plus(symmetric_of(rows["cov"]), times(beyond_the_maps, outer(drift))))
         return estimates
 
     def _search(self, scans: Scans, hints: Records, as_hinted: Real) -> tuple[Real, Mask]:
@@ -94,13 +102,15 @@ class WithHeight:
             estimates.rows[chosen], estimates.floor_chance[chosen] = again.rows, again.floor_chance
             estimates.residuals[np.isin(scans.owner, chosen)] = again.residuals
 
-    def _settle(self, rows: Records, is_seen: Mask, is_elsewhere: Mask) -> None:
-        """A last step in height. Away from the hint, the position follows it, and its ellipse takes in the doubt."""
-        height = rows["height"]
-        information, pull = (is_seen * height[name] / self._scale for name in ("information", "pull"))
-        variance = 1 / (information + np.where(is_elsewhere, 12 / self._highest_m**2, HEIGHT_SPREAD_M**-2))
-        rows["z_m"] = np.maximum(rows["z_m"] + variance * pull, 0)
-        rows["z_variance"] = variance
-        height["is_seen"] = information > SEEN_M**-2
-        drift = Vector(height["drift_x"] * is_elsewhere, height["drift_y"] * is_elsewhere)
-        store(rows["cov"], plus(symmetric_of(rows["cov"]), times(variance, outer(drift))))
+    def _believed(self, rows: Records, hinted_m: Real, is_seen: Mask, is_elsewhere: Mask) -> tuple[Real, Real]:
+        """The mean and the variance of the height, under the mixture of the two priors."""
+        information, pull = (is_seen * rows["height"][name] / self._scale for name in ("information", "pull"))
+        loose = 1 / (information + 12 / self._highest_m**2)
+        free_m = rows["z_m"] + loose * pull
+        off_m, apart = free_m - hinted_m, loose + HEIGHT_SPREAD_M**2
+        near = np.exp(-0.5 * off_m**2 / apart) / np.sqrt(math.tau * apart)
+        is_sharp = information > SEEN_M**-2  # else the scan says nothing of which prior holds
+        elsewhere = np.where(is_elsewhere, 1.0, is_sharp * ELSEWHERE_ODDS / (ELSEWHERE_ODDS + near * self._highest_m))
+        back_m = off_m * loose / apart
+        variance = loose * (1 - (1 - elsewhere) * loose / apart) + elsewhere * (1 - elsewhere) * back_m**2
+        return np.maximum(free_m - (1 - elsewhere) * back_m, 0), variance

@@ -15,7 +15,7 @@ from fpstream.model.site import AccessPoint, Site
 
 
 class Known(Struct, frozen=True):
-    by_kind: dict[str, Any] = {}  # a LearnedAngle or a LearnedLevel
+    by_kind: dict[str, Any] = {}  # a LearnedAngle, a LearnedLevel or an Anchor
     gains: Complex | None = None  # that undo its elements' errors, on top of those that the config has
     prior: PosePrior | None = None  # that its pose was fitted under
     bend_m: float = 0.0  # how far that fit may have left all the traffic off

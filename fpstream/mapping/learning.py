@@ -6,7 +6,6 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from fpstream.kinds import RSSI
 from fpstream.mapping.assemble import assemble
 from fpstream.mapping.calibration.angles import learn_angles
 from fpstream.mapping.calibration.changes import without_earlier_mounts
@@ -41,7 +40,9 @@ def learn(site: Site, survey: Survey, traffic: Traffic | None) -> Learned:
             site, survey = _as_it_is_now(site, survey, changes)
             valid = {ap: known for ap, known in knowledge.items() if ap not in changes.remounted}
             taught = Rounds(site, survey, valid, traffic, tunings).learn()
-            return _learned(site, survey, traffic, taught, {*changed, *changes.remounted, *changes.gains_db})
+            return _learned(
+                site, survey, traffic, taught, {*changed, *changes.remounted, *(ap for ap, _ in changes.shifts)}
+            )
     return _learned(site, survey, None, Taught(learn_signals(site, Placed.surveyed(survey), knowledge)), changed)
 
 
@@ -51,8 +52,8 @@ def _learned(site: Site, survey: Survey, traffic: Traffic | None, taught: Taught
 
 def _as_it_is_now(site: Site, survey: Survey, changes: Changes) -> tuple[Site, Survey]:
     scans = survey.scans.keep(~np.isin(survey.scans.ap, list(changes.remounted)))
-    for ap, shift_db in changes.gains_db.items():
-        scans.observations["value"][scans.is_of(RSSI.number) & (scans.ap == ap)] += shift_db
+    for (ap, kind), shift in changes.shifts.items():
+        scans.observations["value"][scans.is_of(kind.number) & (scans.ap == ap)] += shift
     aps = list(site.aps)
     for ap, position in changes.found_at.items():
         aps[ap] = msgspec.structs.replace(aps[ap], position=position)

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from fpstream.estimators.ellipse import Calibration, draw_ellipses
+from fpstream.estimators.height import LEAST_WITNESSES
 from fpstream.estimators.posterior import Posterior
 from fpstream.estimators.protocol import no_hints
 from fpstream.kinds import LEADING_KINDS, RSSI, Kind
@@ -40,6 +41,8 @@ COV_SCALES = np.geomspace(0.3, 12, 50).tolist()  # 8% apart
 UNSURVEYED_SCALE = 2.0  # poses that were fitted to one part of a site are less exact in the rest
 ECHO_COV_SCALE = 1.3  # the usual one, for fixes that signals refine
 SCALE_PRIOR_PLACES = 8  # what the default scale counts as: a few places say little about the tail
+CHI2_95_ALONG_A_LINE = 3.841
+AT_OTHER_HEIGHTS = 1.5  # the variance, over that at the survey's
 LEAST_MISFIT = 0.5  # a survey that fits too well must not make ordinary fixes look odd
 STEADY_LIMITS = 0.2, 0.95  # some of an error always repeats, and some never does
 MAX_SCALED_ERROR = 2.0  # outliers are the tracker's gate's to deal with
@@ -107,6 +110,7 @@ def validate(site: Site, survey: Survey, tunings: Tunings, knowledge: Knowledge)
         )
     scaled_error = final.error / np.sqrt(trace(symmetric_of(final.estimates["cov"])))[:, None]
     steady_share = _steady_share(final.held.place, scaled_error)
+    trust = replace(trust, height_scale=_height_scale(final))
     return replace(trust, steady_share=steady_share, least_unsurveyed_scale=UNSURVEYED_SCALE), final.held
 
 
@@ -127,6 +131,17 @@ def _cov_scale(located: _Located, trust: Trust, radio_map: RadioMap, usual: floa
     count = len(np.unique(held.place))
     sure = count / (count + SCALE_PRIOR_PLACES)
     return float(scale**sure * usual ** (1 - sure))
+
+
+def _height_scale(located: _Located) -> float:
+    """Held-out samples are all at the map's height, so each one's pull is its error."""
+    height = located.estimates["height"]
+    is_seen = (height["witnesses"] >= LEAST_WITNESSES) & (height["information"] > 0)
+    if not (count := len(np.unique(located.held.place[is_seen]))):
+        return Trust().height_scale
+    scale = np.quantile(height["pull"][is_seen] ** 2 / height["information"][is_seen], 0.95) / CHI2_95_ALONG_A_LINE
+    sure = count / (count + SCALE_PRIOR_PLACES)
+    return float(max(AT_OTHER_HEIGHTS * scale, min(COV_SCALES)) ** sure * Trust().height_scale ** (1 - sure))
 
 
 def _folds(site: Site, survey: Survey, places: Places, tunings: Tunings, knowledge: Knowledge) -> Iterator[_Fold]:

@@ -17,6 +17,7 @@ class Trust(Struct, frozen=True):
     least_unsurveyed_scale: float = 0.0  # where the survey has not been, and so could not measure it
     echo_weight: float = 0.3  # of the signals' likelihood, in the choice between peaks; 0 turns them off
     echo_scale: float = 1.0  # on top of `cov_scale`, for the fixes that it refines
+    height_scale: float = 4.0  # of the variance of a height: the APs share much of their error in it
     typical_misfit: float = 1.0
     lost_misfit: float = 3.0  # beyond this, so little agrees with the map that the device may not be on it
     steady_share: float = 0.7  # of the error's variance that repeats at one place, which averaging cannot remove

@@ -7,8 +7,9 @@ import math
 from typing import NamedTuple
 
 from fpstream.estimators.echoes.scan import EchoModel, Quadratic, Scan, ScanScore, is_scored, score_scan
+from fpstream.estimators.normal import Normal, no_normal, write_height
 from fpstream.estimators.peaks import Peak
-from fpstream.estimators.protocol import Estimate, Estimates, News
+from fpstream.estimators.protocol import Estimate, Estimates, HeightEvidence, News
 from fpstream.kinds import AOA
 from fpstream.model.compiling import compiled, jitable
 from fpstream.model.matrix import (
@@ -30,6 +31,7 @@ from fpstream.model.numeric import Complex, Index, Records
 
 AOA_NUMBER = AOA.number
 WIDENING = 5.0  # of a peak's covariance, where the angles that made it all came from the same signals
+ANGLES_SAY = 0.02  # in the height: the floor's echo bends them, and differently at each
 MAX_STEPS = 3
 LINEAR_M = 0.2  # after a shorter step, the likelihood is as good as the quadratic that it was taken by
 MOST_PROMISED = 1.0  # nats that a last, untried step is believed to gain
@@ -119,6 +121,15 @@ def _renew(news: News, shift: Vector, widening: float, new: Quadratic, step: Vec
 
 
 @jitable
+def _renew_height(height: HeightEvidence, kept: float, solid: Normal, scale: float) -> None:
+    """`kept` is the share of what the angles said that still counts."""
+    information, pull = kept * height.information, kept * height.pull
+    write_height(solid, height)
+    height.information = information + height.information / scale
+    height.pull = pull + height.pull / scale
+
+
+@jitable
 def _refine(model: EchoModel, scan: Scan, all_peaks: Records, estimate: Estimate) -> None:
     signals = angles = count = 0
     for k in range(len(scan.observations)):
@@ -133,7 +144,7 @@ def _refine(model: EchoModel, scan: Scan, all_peaks: Records, estimate: Estimate
     widening, peaks = 1 + (WIDENING - 1) * (signals / angles) ** 2, all_peaks[:count]
     best = 0
     nothing = Quadratic(Vector(0.0, 0.0), isotropic(0.0))
-    top = _Top(ScanScore(0.0, nothing, nothing, 0.0), Vector(0.0, 0.0))
+    top = _Top(ScanScore(0.0, nothing, nothing, 0.0, no_normal()), Vector(0.0, 0.0))
     for n in range(count):
         its = _climb(model, scan, widening, peaks[n])
         if n == 0 or peaks[n].mass > peaks[best].mass:
@@ -143,6 +154,7 @@ def _refine(model: EchoModel, scan: Scan, all_peaks: Records, estimate: Estimate
     point = _median(peaks, best)
     shift = Vector(point.x - estimate.x_m, point.y - estimate.y_m)
     _renew(estimate.news, shift, widening, top.scored.new, top.step, model.scale)
+    _renew_height(estimate.height, (1 - signals / angles) ** 2 + ANGLES_SAY, top.scored.solid, model.scale)
     estimate.x_m, estimate.y_m = point
     store(estimate.spread, times(model.scale, _spread(peaks, point)))
     store(estimate.fisher, at_least(estimate.fisher, top.scored.whole.information))

@@ -4,9 +4,10 @@ import math
 from typing import NamedTuple, Self
 
 from fpstream.estimators.echoes.score import Room, Score, room_for, score
+from fpstream.estimators.normal import Normal, no_normal, with_normal
 from fpstream.estimators.protocol import Hint
 from fpstream.model.compiling import jitable
-from fpstream.model.matrix import Symmetric, Vector, apply, dot, inverse, isotropic, plus, times
+from fpstream.model.matrix import Symmetric, Vector, apply, dot, inverse, isotropic, plus, times, trace
 from fpstream.model.motion import drift_m2, way_s
 from fpstream.model.numeric import Complex, Records
 from fpstream.model.observations import Observation
@@ -67,6 +68,7 @@ class ScanScore(NamedTuple):
     whole: Quadratic
     new: Quadratic  # of the signals that no earlier scan had
     log_misfit: float  # summed over the signals
+    solid: Normal
 
 
 @jitable
@@ -102,6 +104,7 @@ def score_scan(model: EchoModel, scan: Scan, point: Vector) -> ScanScore:
     """A signal with an age is scored where the device was then."""
     echoes, hint = model.echoes, scan.hint
     whole = new = Quadratic(Vector(0.0, 0.0), isotropic(0.0))
+    solid = no_normal()
     log_likelihood, log_misfit, end = 0.0, 0.0, 0
     for k in range(len(scan.observations)):
         observation: Observation = scan.observations[k]
@@ -124,6 +127,7 @@ def score_scan(model: EchoModel, scan: Scan, point: Vector) -> ScanScore:
         log_likelihood += its.log_likelihood + 0.5 * blur_m2 * dot(its.pull, blurred.pull)
         log_misfit += math.log(min(its.misfit, MOST_MISFIT))
         whole = _added(whole, blurred)
+        solid = with_normal(solid, 1 / (1 + blur_m2 * trace(its.solid.plane)), its.solid)
         if observation.age_s < hint.new_within_s:
             new = _added(new, blurred)
-    return ScanScore(log_likelihood, whole, new, log_misfit)
+    return ScanScore(log_likelihood, whole, new, log_misfit, solid)

@@ -16,11 +16,12 @@ import numpy as np
 
 from fpstream.direction.refinement import inner
 from fpstream.direction.subspace import power_of
+from fpstream.estimators.normal import Normal
 from fpstream.kinds.ideal import Triple
 from fpstream.model.antenna import response
 from fpstream.model.compiling import jitable
 from fpstream.model.geometry import HEIGHT_SPREAD_M
-from fpstream.model.matrix import Symmetric, Vector
+from fpstream.model.matrix import Symmetric, Vector, outer, plus, times
 from fpstream.model.numeric import Complex, Real, Records
 from fpstream.radiomap.echoes import MAX_IMAGES, Image
 
@@ -35,6 +36,7 @@ class Score(NamedTuple):
     pull: Vector  # its gradient
     information: Symmetric
     misfit: float  # q, over what the map expects
+    solid: Normal  # the slope and the curvature in all three dimensions
 
 
 class Room(NamedTuple):
@@ -170,16 +172,20 @@ def _add_crowding(room: Room, paths: int, size: int) -> None:
 
 
 @jitable
-def _in_the_plane(room: Room) -> tuple[Vector, Symmetric]:
-    """The pull and the information, with the device's height integrated out."""
+def _solid(room: Room) -> Normal:
     pull, information = room.pull, room.information
-    doubt_z = 1 / (information[Z, Z] + HEIGHT_SPREAD_M**-2)
-    with_x, with_y = information[Z, X], information[Z, Y]
-    return Vector(pull[X] - doubt_z * with_x * pull[Z], pull[Y] - doubt_z * with_y * pull[Z]), Symmetric(
-        information[X, X] - doubt_z * with_x * with_x,
-        information[Y, X] - doubt_z * with_x * with_y,
-        information[Y, Y] - doubt_z * with_y * with_y,
-    )
+    plane = Symmetric(information[X, X], information[Y, X], information[Y, Y])
+    across = Vector(information[Z, X], information[Z, Y])
+    return Normal(plane, across, information[Z, Z], Vector(pull[X], pull[Y]), pull[Z])
+
+
+@jitable
+def _in_the_plane(solid: Normal) -> tuple[Vector, Symmetric]:
+    """The pull and the information, with a little doubt of the device's height integrated out."""
+    doubt_z = 1 / (solid.height + HEIGHT_SPREAD_M**-2)
+    step_z, across = doubt_z * solid.height_pull, solid.across
+    pull = Vector(solid.plane_pull.x - step_z * across.x, solid.plane_pull.y - step_z * across.y)
+    return pull, plus(solid.plane, times(-doubt_z, outer(across)))
 
 
 @jitable
@@ -211,6 +217,7 @@ def score(signal: Complex, elements: Real, images: Records, shares: Real, point:
     for first in range(0, len(signal), size):
         _add_row(room, signal[first : first + size], paths, 2 * size / misfit)
     _add_crowding(room, paths, size)
-    pull, information = _in_the_plane(room)
+    solid = _solid(room)
+    pull, information = _in_the_plane(solid)
     share = misfit / power
-    return Score(-math.log(determinant) - size * math.log(share), pull, information, share / (size * floor))
+    return Score(-math.log(determinant) - size * math.log(share), pull, information, share / (size * floor), solid)

@@ -42,6 +42,7 @@ RANGE = Range(
     correlation_steps=(0.0, 0.15, 0.5),
     advice={
         "range_offset": "gives ranges {amount:+.1f} m from the map. Check its firmware and its cables. " + RELEARNING,
-        "range_misfit": "gives ranges that no offset explains. Check whether it has been moved. " + RELEARNING,
+        "range_misfit": "gives ranges that no offset explains. Check whether it has been moved, and if so correct its"
+        " position and retire its survey. They are left out meanwhile",
     },
 )

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from fpstream.kinds.kind import ApFit, ApSurvey, Patch, Residuals
 from fpstream.kinds.own_sd import Rescaling, fit_rescaling
 from fpstream.kinds.paths import Path, planes
-from fpstream.kinds.range.anchor import KNEE_SPREADS, UNSURVEYED_M, Anchor, Ranged, fit_anchor
+from fpstream.kinds.range.anchor import KNEE_SPREADS, MOST_EXCESS, UNSURVEYED_M, Anchor, Ranged, fit_anchor
 from fpstream.model.geometry import HEIGHT_SPREAD_M
 from fpstream.model.maths import group_medians, repeat_squares, shrunk_variance
 from fpstream.model.numeric import Real, Records
@@ -18,23 +18,24 @@ from fpstream.model.places import MIN_REPEATS, Places, repeat_weight
 
 STRAY_DENSITY = 1 / 60  # for each metre
 STRAY_SHARE = 0.01
+LATE_SCATTER = 0.8  # of how late they are
 MIN_UNPOSED_PLACES = 4
-MOST_EXCESS = 5.0  # some seventy knees: a trend must not run away where there is no survey
-WILD_SPREADS = 4.0  # beyond which a residual is the tail's, and does not count towards the scatter
+WILD_SPREADS = 2.5  # beyond which a residual is the tail's, and does not count towards the scatter
+LARGER = 0.7  # the quantile that one standard deviation is
 FITTED_TERMS = 3
 LEAST_VARIANCE = 1e-3
 
 
 class Late(NamedTuple):
-    """Some of the ranges: they are later than the rest by so many of their spreads and metres, and as scattered."""
+    """A share of the late ranges: they are later than the rest by so many of their spreads and metres."""
 
     share: float
     spreads: float
     metres: float
 
 
-TAIL = Late(0.12, 2.0, 0.0), Late(0.05, 3.0, 3.0)
-BEHIND_A_DECK = 3.0  # times those shares
+TAIL = Late(0.55, 2.0, 0.0), Late(0.45, 3.0, 3.0)
+LATE_SHARE, UNSURVEYED_LATE_SHARE, BEHIND_A_DECK_SHARE, MOST_LATE_SHARE = 0.1, 0.2, 0.4, 0.6
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +54,7 @@ class RangeTrend:
         range_m = distance_m + anchor.offset_m + anchor.knee_m * np.sinh(excess)
         variance = patch.variance * (anchor.knee_m * np.cosh(np.maximum(excess, 0))) ** 2
         variance += (HEIGHT_SPREAD_M * anchor.pose.offsets(points)[..., 2]) ** 2 / (distance_m**2 + HEIGHT_SPREAD_M**2)
-        return _with_tail(planes(range_m, variance, patch.cell_m), is_in_view=patch.is_in_view)
+        return _with_tail(planes(range_m, variance, patch.cell_m), anchor.late_share, is_in_view=patch.is_in_view)
 
     def noise(self, of_residuals: float) -> float:
         return of_residuals * self.anchor.knee_m**2
@@ -67,16 +68,17 @@ class RangeTrend:
 def bare_paths(*, is_in_view: bool) -> Records:
     on_time = Path.zeros(())
     on_time["variance"] = UNSURVEYED_M**2
-    return _with_tail(on_time, is_in_view=is_in_view)
+    return _with_tail(on_time, UNSURVEYED_LATE_SHARE, is_in_view=is_in_view)
 
 
-def _with_tail(on_time: Records, *, is_in_view: bool) -> Records:
+def _with_tail(on_time: Records, late_share: float, *, is_in_view: bool) -> Records:
     paths, spread_m = np.repeat(on_time[..., None], 1 + len(TAIL), axis=-1), np.sqrt(on_time["variance"])
     for number, late in enumerate(TAIL, 1):
         late_m = late.spreads * spread_m + late.metres
         paths["mean"][..., number] += late_m
-        paths["variance"][..., number] = 0.6 * late_m**2
-    shares = np.array([late.share for late in TAIL]) * (1.0 if is_in_view else BEHIND_A_DECK)
+        paths["variance"][..., number] = (LATE_SCATTER * late_m) ** 2
+    least = LATE_SHARE if is_in_view else BEHIND_A_DECK_SHARE
+    shares = np.array([late.share for late in TAIL]) * np.clip(late_share, least, MOST_LATE_SHARE)
     paths["weight"] = np.append(1 - STRAY_SHARE - shares.sum(), shares)
     return paths
 
@@ -98,8 +100,7 @@ def _fit(survey: ApSurvey, places: Places) -> RangeTrend | None:
     residual = anchor.residual(points, measured.value)
     of_place = group_medians(member, residual)
     repeats = _tamed(repeat_squares(residual - of_place[member], counts[member]))
-    prior = KNEE_SPREADS**-2 if len(place) else 1.5 * KNEE_SPREADS**-2
-    variance = shrunk_variance(_tamed(of_place**2) * (1 + FITTED_TERMS / max(len(place), 1)), prior)
+    variance = shrunk_variance(_tamed(of_place**2) * (1 + FITTED_TERMS / max(len(place), 1)), KNEE_SPREADS**-2)
     if not survey.has_traffic:  # a few places say little of the offset
         variance += (UNSURVEYED_M / anchor.knee_m / (1 + len(place))) ** 2
     noise = float(repeats.mean()) if len(repeats) >= MIN_REPEATS else 0.0
@@ -109,5 +110,5 @@ def _fit(survey: ApSurvey, places: Places) -> RangeTrend | None:
 
 
 def _tamed(squares: Real) -> Real:
-    """Without the tail's pull. The median of a Gaussian's squares is 0.45 of its variance."""
-    return np.minimum(squares, WILD_SPREADS**2 * np.quantile(squares, 0.7)) if len(squares) else squares
+    """Without the tail's pull."""
+    return np.minimum(squares, WILD_SPREADS**2 * np.quantile(squares, LARGER)) if len(squares) else squares

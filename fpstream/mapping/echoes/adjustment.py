@@ -10,6 +10,7 @@ from fpstream.model.geometry import NUDGE, POSE_TERMS
 from fpstream.model.numeric import Complex, Real
 
 POSE, SQUINT = slice(0, 6), slice(6, 9)  # of the unknowns; then each mirror's azimuth, and then each one's distance
+HEIGHT = 2
 MIRROR_STEP_DEG, MIRROR_STEP_M = 3.0, 1.0  # a mirror that the readings say little of moves by less
 GAIN_ROUNDS = 8
 
@@ -43,9 +44,12 @@ def stepped(optics: Optics, explanation: Explanation, anchor: Anchor, squint: Re
     spread = np.concatenate(
         [anchor.pose.spread, np.full(3, anchor.squint), np.repeat([MIRROR_STEP_DEG, MIRROR_STEP_M], mirrors.size)]
     )
+    is_tied = mirrors.is_floor & (not optics.pose.is_line)  # to the AP's height
+    spread[len(spread) - mirrors.size :][is_tied] = NUDGE
     back = np.concatenate([anchor.pose.mean - optics.pose.numbers, -squint, np.zeros(2 * mirrors.size)])
     step = np.linalg.solve(information + np.diag(spread**-2), pull + back / spread**2)
     turn_deg, shift_m = step[SQUINT.stop :].reshape(2, -1)
+    shift_m = np.where(is_tied, step[HEIGHT], shift_m)
     moved = Mirrors(mirrors.azimuth_deg + turn_deg, mirrors.elevation_deg, np.abs(mirrors.distance_m + shift_m))
     return optics._replace(pose=optics.pose.changed(step[POSE]), mirrors=moved), step[SQUINT]
 

@@ -11,7 +11,7 @@ from fpstream.model.numeric import Complex, Index, Mask, Real
 NEIGHBOURS = 6  # places whose readings say what to expect at another
 USUAL_SAY = 0.1  # that of all the places together, beside 1 for those neighbours
 LEAST_POWER = 1e-6  # of a path that cannot exist
-LEAST_DIFFUSE = 1e-3  # no array is calibrated better
+LEAST_DIFFUSE = 1e-5  # more than an array really has would starve its weak paths, a little more in each round
 
 
 class Heard(NamedTuple):

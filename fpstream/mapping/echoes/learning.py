@@ -33,6 +33,8 @@ class Learner:
 
     def learn(self, optics: Optics, device_height_m: float, axes: Real) -> Learned:
         """`axes` (D, 3) span the array."""
+        if not (optics.pose.is_line or optics.mirrors.size):  # its echo lies too near the direct path to be found
+            optics = optics._replace(mirrors=Mirrors.floor(optics.pose.height_m + device_height_m))
         learned = self._settled(self._first(optics))
         for _ in range(CALIBRATIONS):
             learned = self._recalibrated(learned)

@@ -21,6 +21,14 @@ class Mirrors(NamedTuple):
     def none(cls) -> "Mirrors":
         return cls(np.empty(0), np.empty(0), np.empty(0))
 
+    @classmethod
+    def floor(cls, below_m: float) -> "Mirrors":
+        return cls(np.zeros(1), np.full(1, -90.0), np.full(1, below_m))
+
+    @property
+    def is_floor(self) -> Mask:
+        return np.asarray(self.elevation_deg < 0)
+
     @property
     def size(self) -> int:
         return len(self.distance_m)

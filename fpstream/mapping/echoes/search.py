@@ -26,7 +26,9 @@ class Search:
         """`axes` (D, 3) span the array."""
         self._weight = heard.weight.astype(np.float32)
         reach_m = PAST_THE_PLACES * np.linalg.norm(optics.pose.offsets(heard.xy), axis=1).max()
-        self._candidates = _candidates(reach_m, optics.pose.height_m + device_height_m)
+        self._candidates = _walls(reach_m)
+        if optics.pose.is_line:
+            self._candidates = self._candidates.joined(_level_ones(optics.pose.height_m + device_height_m))
         steps = BIN_RAD / (2 * np.pi * (heard.elements @ axes.T).std(axis=0))
         sides = np.minimum(np.ceil(2 / steps), MAX_BINS ** (1 / len(axes))).astype(int)
         cosines = (np.argwhere(np.ones(sides)) + 0.5) / sides * 2 - 1
@@ -51,13 +53,16 @@ class Search:
         return self._candidates.take(chosen), np.array(promised)
 
 
-def _candidates(reach_m: float, above_floor_m: float) -> Mirrors:
+def _walls(reach_m: float) -> Mirrors:
     distances_m = np.geomspace(NEAREST_M + EASE_M, reach_m + EASE_M, DISTANCES) - EASE_M
     azimuth_deg, distance_m = (grid.ravel() for grid in np.meshgrid(np.arange(0, 360, AZIMUTH_STEP_DEG), distances_m))
-    walls = Mirrors(azimuth_deg, np.zeros_like(azimuth_deg), distance_m)
-    floor = Mirrors(np.zeros(1), np.full(1, -90.0), np.full(1, above_floor_m))
+    return Mirrors(azimuth_deg, np.zeros_like(azimuth_deg), distance_m)
+
+
+def _level_ones(above_floor_m: float) -> Mirrors:
+    """Other arrays have the floor from the start. A level one would mistake a ceiling for it."""
     ceilings = Mirrors(np.zeros_like(CEILINGS_M), np.full_like(CEILINGS_M, 90.0), CEILINGS_M)
-    return walls.joined(floor).joined(ceilings)
+    return Mirrors.floor(above_floor_m).joined(ceilings)
 
 
 def _gains(explanation: Explanation, steering: Complex) -> Real:

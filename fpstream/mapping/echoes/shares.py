@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import astuple
 
 from fpstream.mapping.echoes.angles import add_echo_angles
-from fpstream.mapping.echoes.explanation import LEAST_DIFFUSE, LEAST_POWER
+from fpstream.mapping.echoes.explanation import LEAST_POWER
 from fpstream.mapping.echoes.optics import EchoFit, Optics
 from fpstream.mapping.slr import Sheet
 from fpstream.mapping.slr_tuning import SlrTuning
@@ -16,6 +16,7 @@ from fpstream.radiomap.grid import Grid, Window
 from fpstream.radiomap.map import RadioMap
 
 TUNING = SlrTuning(rank=8, eta=30.0, lam=5.0)  # shadows have sharp edges, so it follows the places closely
+DRIFT_DIFFUSE = 3e-4  # at each element, on top of what was seen: no calibration lasts better
 UNEXPLAINED = 0.2  # of an amplitude's variance over the floor, which no path is ever expected to fall below
 
 
@@ -65,5 +66,5 @@ def _completed(grid: Grid, window: Window, fit: EchoFit) -> Real:
     shares: Real = np.maximum(completed, 0) ** 2 + UNEXPLAINED * spread**2
     is_possible = fit.optics.is_possible(grid.nodes(window).reshape(-1, 2)).reshape(*window.shape, -1)
     shares[..., :-1] = shares[..., :-1] * is_possible + LEAST_POWER
-    shares[..., -1] += LEAST_DIFFUSE
+    shares[..., -1] += DRIFT_DIFFUSE
     return shares

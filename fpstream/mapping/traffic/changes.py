@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fpstream.estimators.posterior import Posterior
-from fpstream.kinds import AOA, KINDS, RSSI
+from fpstream.kinds import AOA, KINDS, RANGE, RSSI, Kind
 from fpstream.kinds.angle.bearing import fit_bias
 from fpstream.kinds.kind import WITNESSES, ApFit
+from fpstream.kinds.range.health import shift_of
 from fpstream.kinds.rssi.health import GAIN_DB
 from fpstream.kinds.rssi.path_loss import Levels, Where, find_source
 from fpstream.mapping.calibration.mounting import Mounting, agreements, angles_under, mounting_of
@@ -26,7 +27,8 @@ SCANS, MIN_PLACES = 300, 30  # that an AP is tried by
 WIDTH_SPREADS, LEAST_WIDTH_DEG = 2.0, 2.0  # within which an angle agrees
 UNCHANGED = 0.6  # an agreement with the survey that settles it
 BETTER, BETTER_BY = 1.4, 0.12  # another mounting must have this many times that agreement, and this much more
-LEAST_GAIN_DB = 0.7 * GAIN_DB  # so that what the health check names is also mended
+LENIENCY = 0.7  # so that what the health check names is also mended
+LEAST_GAIN_DB = LENIENCY * GAIN_DB
 GAIN_DOUBTS = 3.5
 MOVED_M, MOVED_SCATTER = 2.0, 0.75  # an AP with no angles has moved if it is this far off, and scatters that much less
 
@@ -35,7 +37,7 @@ Position = tuple[float, float, float]
 
 class Changes(NamedTuple):
     remounted: set[int]  # their survey no longer holds
-    gains_db: dict[int, float]  # theirs holds once it is shifted by this
+    shifts: dict[tuple[int, Kind], float]  # theirs holds once those values are shifted by this
     found_at: dict[int, Position]  # those of the first that measure no angles
 
 
@@ -65,7 +67,14 @@ def changes_since(site: Site, radio_map: RadioMap, knowledge: Knowledge, traffic
         is_trusted[[ap, *changes.remounted]] = False
         posterior.use_aps(is_trusted, is_trusted[:, None].repeat(len(KINDS), axis=1))
         seen = _sightings(site, radio_map, posterior, knowledge, traffic.take(rows), ap)
-        in_view, with_levels = (seen.take(~np.isnan(seen.errors[kind.number])) for kind in (AOA, RSSI))
+        in_view, with_levels, ranged = (seen.take(~np.isnan(seen.errors[kind.number])) for kind in (AOA, RSSI, RANGE))
+        spread_m = radio_map.header.fits[ap].range_spread_m
+        if (
+            spread_m
+            and ranged.placed.places >= MIN_PLACES
+            and (shift_m := shift_of(ranged.errors[RANGE.number], spread_m, LENIENCY))
+        ):
+            changes.shifts[ap, RANGE] = shift_m
         if _is_remounted(site, ap, in_view.placed.of_ap(ap, site.aps[ap]), knowledge.get(ap, Known())):
             changes.remounted.add(ap)
         elif with_levels.placed.places < MIN_PLACES:
@@ -74,7 +83,7 @@ def changes_since(site: Site, radio_map: RadioMap, knowledge: Knowledge, traffic
             changes.remounted.add(ap)
             changes.found_at[ap] = position
         elif abs(shift_db := _shift_db(with_levels)) > _least_shift_db(radio_map.header.fits[ap]):
-            changes.gains_db[ap] = shift_db
+            changes.shifts[ap, RSSI] = shift_db
     return changes
 
 

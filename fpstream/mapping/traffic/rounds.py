@@ -4,6 +4,7 @@ Fixes are never fed back as a survey: a map would then learn its own errors. And
 and the survey, not from the last map, so nothing can drift.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,8 @@ from msgspec.structs import replace
 
 from fpstream.estimators.posterior import Posterior
 from fpstream.estimators.protocol import Estimates, no_hints
-from fpstream.kinds import AOA, RSSI
+from fpstream.kinds import AOA, RANGE, RSSI, Kind
 from fpstream.kinds.angle.bearing import PRIOR_DIRECT_SHARE, Bearing, LearnedAngle
-from fpstream.kinds.rssi.path_loss import LearnedLevel
 from fpstream.mapping.assemble import Tunings, assemble
 from fpstream.mapping.calibration.angles import learn_angles
 from fpstream.mapping.calibration.elements import is_scrambled
@@ -27,6 +27,7 @@ from fpstream.mapping.traffic.extent import Extent
 from fpstream.mapping.traffic.first_levels import first_levels
 from fpstream.mapping.traffic.huddle import is_huddled
 from fpstream.mapping.traffic.levels import learn_levels
+from fpstream.mapping.traffic.ranges import learn_ranges
 from fpstream.mapping.traffic.selection import overdetermined, thinned
 from fpstream.model.geometry import Pose
 from fpstream.model.maths import TINY
@@ -67,7 +68,7 @@ class Rounds:
         self._scrambled = {ap for ap in range(len(site.aps)) if ap not in surveyed and is_scrambled(site, ap, scans)}
         self._first_levels = {} if len(survey) else first_levels(site, scans)
         is_open = not site.bounds and self._placed.places < FOLDS and any(ap.position for ap in site.aps)
-        knowledge = _with_levels(_doubtful(site, self._scrambled) | dict(surveyed), self._first_levels)
+        knowledge = _with(RSSI, self._first_levels, _doubtful(site, self._scrambled) | dict(surveyed))
         self._first = Taught(knowledge, Extent.around(site) if is_open else None)
 
     def can_teach(self) -> bool:
@@ -85,7 +86,8 @@ class Rounds:
                 knowledge = learn_angles(site, placed.joined(thinned(overdetermined(located))))
             levels = learn_levels(as_mounted(site, knowledge), located, levels, self._survey)
             extent = extent and extent.fitted(located.xy, located.weight)
-            taught = Taught(self._counted(_with_levels(knowledge, levels)), extent)
+            anchors = learn_ranges(as_mounted(site, knowledge), located, self._survey)
+            taught = Taught(self._counted(_with(RANGE, anchors, _with(RSSI, levels, knowledge))), extent)
         for _ in range(SIGNAL_ROUNDS if len(scans.signals) else 0):
             everything = placed.joined(overdetermined(self._located(taught, only_sure=True)))
             knowledge = learn_signals(site, everything, taught.knowledge)
@@ -122,11 +124,11 @@ class Rounds:
         return {ap: replace(known, traffic=int(readings[ap])) for ap, known in knowledge.items()}
 
 
-def _with_levels(knowledge: Knowledge, levels: dict[int, LearnedLevel]) -> dict[int, Known]:
+def _with(kind: Kind, learned: Mapping[int, object], knowledge: Knowledge) -> dict[int, Known]:
     merged = dict(knowledge)
-    for ap, level in levels.items():
+    for ap, its in learned.items():
         known = merged.get(ap, Known())
-        merged[ap] = replace(known, by_kind=known.by_kind | {RSSI.name: level})
+        merged[ap] = replace(known, by_kind=known.by_kind | {kind.name: its})
     return merged
 
 
