@@ -20,7 +20,8 @@ SENT_DBM, NOISE_DBM, THRESHOLD_DBM, RSSI_NOISE_DB = 10.0, -90.0, -90.0, 2.0
 
 
 class Traced:
-    def __init__(self, folder: Path, seed: int = 0) -> None:
+    def __init__(self, folder: Path, seed: int = 0, *, with_delays: bool = False) -> None:
+        self._told = {"tone_spacing_hz": BAND_HZ / (TONES - 1)} if with_delays else {}
         site, table = read_site(folder / "survey.csv", folder / "aps.csv", 1.2)
         self.site = replace(site, aps=tuple(replace(ap, array=Array("ula", ELEMENTS)) for ap in site.aps))
         paths, rng = np.load(folder / "paths.npz"), np.random.default_rng(seed)
@@ -40,7 +41,10 @@ class Traced:
 
     def readings(self, row: int) -> dict[str, dict]:
         heard = np.flatnonzero(self._rssi_dbm[row] > THRESHOLD_DBM)
-        return {self.site.aps[ap].id: {"rssi": float(self._rssi_dbm[row, ap]), "iq": self._iq[row, ap]} for ap in heard}
+        return {
+            self.site.aps[ap].id: {"rssi": float(self._rssi_dbm[row, ap]), "iq": self._iq[row, ap]} | self._told
+            for ap in heard
+        }
 
     def survey(self, rows: np.ndarray) -> Survey:
         is_heard = self._rssi_dbm[rows] > THRESHOLD_DBM
@@ -49,7 +53,8 @@ class Traced:
             {ap: self._iq[row, ap] for ap in np.flatnonzero(its).tolist()}
             for row, its in zip(rows, is_heard, strict=True)
         ]
-        return dataclasses.replace(plain, snapshots=snapshots)
+        spacings_hz = [dict.fromkeys(its, spacing_hz) for spacing_hz in self._told.values() for its in snapshots]
+        return dataclasses.replace(plain, snapshots=snapshots, tone_spacings_hz=spacings_hz)
 
     def scores(self, rows: np.ndarray) -> tuple[Score, Score]:
         """Through the Python API: with the echoes, and with the angles alone."""

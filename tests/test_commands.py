@@ -17,6 +17,7 @@ from fpstream.mapping.directions import with_angles
 from fpstream.model.errors import InputWarning
 from fpstream.model.site import AccessPoint, Array, Site
 from fpstream.offline import planning
+from fpstream.offline.bound import Assumptions
 from fpstream.tables.survey import write_survey
 from rig import ROOT, config_of, fpstream, stored
 
@@ -81,17 +82,17 @@ def test_evaluate_cross_validates_compares_methods_and_draws(run, folder):
 def test_plan_matches_the_bound_worked_by_hand_and_finds_the_weak_side(run, folder):
     corners = [(0, 0), (20, 0), (20, 20), (0, 20)]
     site = Site(tuple(AccessPoint(f"ap{n}", (x, y, 1.2), 0.0) for n, (x, y) in enumerate(corners)), (0, 0, 20, 20))
-    centre = planning.forecast(site, 0, planning.Assumptions(rssi_db=1e3)).accuracy.bound_m[50, 50]
+    centre = planning.forecast(site, 0, Assumptions(rssi_db=1e3)).accuracy.bound_m[50, 50]
     assert centre == pytest.approx(np.sqrt(200) * np.radians(2), rel=0.01)  # J = 2 I / (d sigma)²
     mounts = [((0, 0, 3), 45), ((0, 10, 3), -45), ((15, 0, 3), 90)]
     lopsided = Site(
         tuple(AccessPoint(f"ap{n}", *m, array=Array("ula", 8)) for n, m in enumerate(mounts)), (0, 0, 40, 10)
     )
-    plan = planning.forecast(lopsided, 0, planning.Assumptions())
+    plan = planning.forecast(lopsided, 0, Assumptions())
     assert plan.worst_loss.accuracy.share < plan.accuracy.share < plan.best_addition.accuracy.share
     without = [Site(tuple(other for other in lopsided.aps if other != ap), lopsided.bounds) for ap in lopsided.aps]
     assert plan.worst_loss.accuracy.share == pytest.approx(
-        min(planning.forecast(s, 0, planning.Assumptions()).accuracy.share for s in without)
+        min(planning.forecast(s, 0, Assumptions()).accuracy.share for s in without)
     )
     assert plan.best_addition.ap.position[0] > 20
     assert "Best place for one more" in run(f"plan {ROOT / 'config.toml'}")

@@ -10,6 +10,7 @@ from fpstream.cli.common import Height, figures, progress, show
 from fpstream.cli.locate import ApFile, Columns, Method, SurveyFile, Track, TrafficFile, built
 from fpstream.estimators.methods import DEFAULT, METHODS
 from fpstream.model.errors import FpstreamError
+from fpstream.offline.own import load_factory, own_fixes
 from fpstream.offline.rows import locate_table
 from fpstream.offline.scoring import Fixes, Score, cross_validate, score
 from fpstream.tables.layout import Layout
@@ -29,6 +30,7 @@ def evaluate(
     aps: ApFile = None,
     traffic: TrafficFile = None,
     method: Annotated[tuple[MethodOrAll, ...], Parameter(show_default=False)] = (DEFAULT,),
+    estimator: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
     track: Track = False,
     json: bool = False,
     plot: Path | None = None,
@@ -43,6 +45,8 @@ def evaluate(
         A table of readings with their true x, y and floor.
     method
         The estimator, by default posterior. Repeat it, or say all, to compare.
+    estimator
+        One of your own to score beside it, as FILE.py:FUNCTION. Repeat it for several.
     json
         Print JSON: one object, or a list of them for several methods.
     plot
@@ -52,6 +56,7 @@ def evaluate(
         raise FpstreamError("give a test table; or give --survey, without --track, to cross-validate it.")
     draw_errors = figures().draw_errors if plot else None  # before the work, in case it cannot be had
     methods = [name for name in METHODS if name in method or "all" in method]
+    own = {name: load_factory(name) for name in estimator}
     site, samples = read_site(survey, aps, device_height_m, layout)
     unlabelled = read_traffic(traffic, site, layout)
     results: dict[str, Fixes]
@@ -60,16 +65,18 @@ def evaluate(
         locator, truth, floors = built(site, samples, unlabelled), table.survey, table.has_floor
         with progress("Locating", len(truth) * len(methods)) as advance:
             results = {name: locate_table(locator.using(name), table, track=track, advance=advance) for name in methods}
+        scans = table.indexed_by(site.ap_ids)[0].survey.scans
+        results |= {name: own_fixes(name, factory, locator, scans) for name, factory in own.items()}
     else:
         truth, floors = samples, True
         with progress("Cross-validating", len(truth) * len(methods)) as advance:
-            results = cross_validate(site, samples, unlabelled, methods, advance)
+            results = cross_validate(site, samples, unlabelled, methods, own, advance)
     scores = [score(name, fixes, truth, floors=floors) for name, fixes in results.items()]
     if json:
         print(msgspec.json.encode(scores if len(scores) > 1 else scores[0]).decode())
     else:
         show(
-            ["", *methods],
+            ["", *results],
             [
                 [label, *(_cell(s, name) for s in scores)]
                 for name, label in LABELS.items()

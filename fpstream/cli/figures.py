@@ -44,9 +44,9 @@ def draw_forecast(path: Path, plan: Forecast, target_m: float) -> None:
     cases = [
         ("As configured", plan.accuracy, plan.aps),
         (f"Without {loss.ap.id}", loss.accuracy, [ap for ap in plan.aps if ap is not loss.ap]),
-        ("With one more", addition.accuracy, [*plan.aps, addition.ap]),
+        *([("With one more", addition.accuracy, [*plan.aps, addition.ap])] if addition else []),
     ]
-    panels = figure.subplots(1, 3, sharey=True)
+    panels = figure.subplots(1, len(cases), sharey=True)
     for axes, (title, (share, bound), aps) in zip(panels, cases, strict=True):
         scale = LogNorm(target_m / 4, target_m * 4)
         image = axes.imshow(bound.T, "RdYlBu_r", scale, origin="lower", extent=(x0, x1, y0, y1))

@@ -32,6 +32,8 @@ def show_fits(site: Site, header: Header) -> None:
         for ap, fit in pairs
     ]
     show(["AP", *COLUMNS.values(), "reflectors", "elements calibrated"], rows)
+    if radios := [(ap.id, *_of_its_radio(fit)) for ap, fit in pairs if any(_of_its_radio(fit))]:
+        show(["AP", "range offset, m", "range spread, m", "sectors", "its own sd counts for"], radios)
     for ap, fit in pairs:
         if fit.has_changed:
             print(f"Note: {ap.id} has changed since it was first surveyed. The map goes by what it measures now.")
@@ -39,6 +41,11 @@ def show_fits(site: Site, header: Header) -> None:
         f"[[ap]]\n{_as_toml(ap, fit, position_sd_m)}" for ap, fit in pairs if fit.mount and not fit.is_miswired
     ]:
         print("\n# The APs as fitted. Each table may replace that AP's in the config.", *tables, sep="\n")
+
+
+def _of_its_radio(fit: ApFit) -> tuple[object, ...]:
+    factors = ", ".join(f"{kind} x{rescaling.factor**0.5:.1f}" for kind, rescaling in fit.rescalings.items())
+    return fit.range_offset_m, fit.range_spread_m, fit.codebook and fit.codebook.sectors, factors or None
 
 
 def _as_toml(ap: AccessPoint, fit: ApFit, position_sd_m: float | None) -> str:

@@ -46,7 +46,7 @@ def built(site: Site, survey: Survey, traffic: Traffic | None) -> Locator:
         say(f"Session {session!r} disagrees with the rest of the survey. Check its coordinates.")
     for finding in survey_findings(site, radio_map.header.fits):
         say(finding.in_short)
-    return Locator(Settings(site), radio_map)
+    return Locator(Settings(site), radio_map, lambda: survey)
 
 
 def locate(

@@ -28,6 +28,7 @@ def mark(
     *,
     config: ConfigFile = DEFAULT_CONFIG,
     floor: int = 0,
+    z: float | None = None,
     seconds: Positive = 5.0,
     session: str | None = None,
 ) -> None:
@@ -43,6 +44,8 @@ def mark(
         Metres.
     floor
         The floor that it is on.
+    z
+        Its height above that floor, if that is not the usual one.
     seconds
         How long to stand still.
     session
@@ -50,7 +53,7 @@ def mark(
     """
     if (x is None) != (y is None):
         raise FpstreamError("give both x and y, or neither.")
-    template = Mark("", device, 0, 0, floor, session or time.strftime("%Y-%m-%d"), seconds)
+    template = Mark("", device, 0, 0, floor, session or time.strftime("%Y-%m-%d"), seconds, z=z)
     run_until_stopped(_guide(load_config(config), template, None if x is None or y is None else (x, y, floor)))
 
 
@@ -61,7 +64,7 @@ async def _guide(config: Config, template: Mark, only: Place | None) -> None:
         "survey/ack", on_message=lambda topic, payload, _: acks.put_nowait(parse_ack(payload))
     ) as client:
         client.require_online()
-        while place := only or await _ask(client.advice(done), template.floor):
+        while place := only or await _ask(client, done, template.floor):
             mark = msgspec.structs.replace(
                 template, id=f"mark-{secrets.token_hex(8)}", x=place[0], y=place[1], floor=place[2]
             )
@@ -99,15 +102,22 @@ async def _answer(link: Link, topic: str, mark: Mark, acks: asyncio.Queue[Ack], 
     return ack
 
 
-async def _ask(suggested: Place | None, floor: int) -> Place | None:
-    """Reads on a thread, so that the connection stays up while the surveyor walks."""
+async def _ask(client: Client, done: list[Place], floor: int) -> Place | None:
+    """Reads on a thread, so that the connection stays up while the surveyor walks. A skipped place counts as done."""
     loop, lines = asyncio.get_running_loop(), asyncio.Queue[str]()
     while True:
-        offer = "Walk to {:g} {:g} on floor {} and press Enter, or type".format(*suggested) if suggested else "Type"
+        suggested = client.advice(done)
+        offer = (
+            "Walk to {:g} {:g} on floor {} and press Enter; s skips it. Or type".format(*suggested)
+            if suggested
+            else "Type"
+        )
         say(f"{offer} x y [floor] for where you stand; q ends.")
         threading.Thread(target=lambda: loop.call_soon_threadsafe(lines.put_nowait, _line()), daemon=True).start()
         if (words := (await lines.get()).replace(", ", " ").split()) == ["q"]:
             return None
+        if suggested and words == ["s"]:
+            done.append(suggested)
         with contextlib.suppress(ValueError):
             if len(words) in (2, 3):
                 return float(words[0]), float(words[1]), int(words[2]) if words[2:] else floor

@@ -1,15 +1,17 @@
 """fpstream plan."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 from cyclopts import Parameter
+from msgspec.structs import replace
 
-from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, figures, say
+from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, Height, figures, say
 from fpstream.model.errors import FpstreamError
-from fpstream.offline.planning import Assumptions, forecast
+from fpstream.model.site import AccessPoint
+from fpstream.offline.bound import Assumptions
+from fpstream.offline.planning import forecast
 from fpstream.storage.config_file import load_config
 
 
@@ -18,6 +20,7 @@ def plan(
     *,
     floor: int | None = None,
     out: Path | None = None,
+    device_height_m: Annotated[Height, Parameter(help="How high devices are. By default, the config's.")] = None,
     assumed: Annotated[Assumptions, Parameter("*")] = Assumptions(),
 ) -> None:
     """Draw the accuracy that the configured APs can reach, from the Cramér-Rao bound. Walls are not modelled.
@@ -29,22 +32,24 @@ def plan(
     out
         The image file to write. By default accuracy.png, if matplotlib is installed.
     """
-    for name, value in asdict(assumed).items():
-        if not 0 < value < 1e6:
-            raise FpstreamError(f"--{name.replace('_', '-')} must be a positive number.")
+    assumed.check()
     site = load_config(config).site
+    if device_height_m is not None:
+        site = replace(site, device_height_m=device_height_m)
     result = forecast(site, site.aps[0].floor if floor is None else floor, assumed)
     loss, addition = result.worst_loss, result.best_addition
-    where = f"position = {list(addition.ap.position or ())}"
-    if addition.ap.heading_deg is not None:
-        where += f", heading_deg = {addition.ap.heading_deg:g}"
     print(
         f"{result.accuracy.share:.0%} of the area is under {assumed.target_m:g} m;"
-        f" the median bound is {np.median(result.accuracy.bound_m):.2f} m."
+        f" the median bound is {np.nanmedian(result.accuracy.bound_m):.2f} m."
     )
     print(f"Worst case with one AP down: {loss.accuracy.share:.0%}, without {loss.ap.id}.")
-    print(f"Best place for one more: {where}, which gives {addition.accuracy.share:.0%}.")
-    print(f"This assumes {assumed.angle_deg:g}° and {assumed.rssi_db:g} dB of noise, and a clear view.", flush=True)
+    if addition:
+        print(f"Best place for one more: {_where(addition.ap)}, which gives {addition.accuracy.share:.0%}.")
+    more = f", {assumed.range_sd_m:g} m in ranges" if assumed.range_sd_m else ""
+    more += f", {assumed.sweep_deg:g}° from sweeps" if assumed.sweep_deg else ""
+    print(
+        f"This assumes {assumed.angle_deg:g}° and {assumed.rssi_db:g} dB of noise{more}, and a clear view.", flush=True
+    )
     try:
         draw = figures().draw_forecast
     except FpstreamError as error:
@@ -54,3 +59,8 @@ def plan(
         return
     draw(out := out or Path("accuracy.png"), result, assumed.target_m)
     print(f"Wrote {out}.")
+
+
+def _where(ap: AccessPoint) -> str:
+    heading = "" if ap.heading_deg is None else f", heading_deg = {ap.heading_deg:g}"
+    return f"position = {list(ap.position or ())}{heading}{f', floor = {ap.floor}' if ap.floor else ''}"

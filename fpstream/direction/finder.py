@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fpstream.direction import music
+from fpstream.direction import music, tones
 from fpstream.direction.layout import layout_of
 from fpstream.direction.subspace import MAX_PATHS
-from fpstream.model.limits import MAX_ELEMENT_GAIN_DB
+from fpstream.model.limits import MAX_ELEMENT_GAIN_DB, MAX_TONE_PATHS
 from fpstream.model.numeric import Complex, Records
 from fpstream.model.site import Array
 
@@ -23,14 +23,15 @@ class DirectionFinder:
     """A planar array reports the side that is below it, or else in front of it."""
 
     def __init__(self, array: Array) -> None:
-        self.size = array.size
-        self._layout = layout_of(array)
-        self._work = music.workspace_for(self._layout)
+        self.array, self.size = array, array.size
+        self.layout = layout_of(array)
+        self.workspace = music.workspace_for(self.layout)
 
-    def work(self, snapshots: int) -> int:
+    def work(self, snapshots: int, *, are_tones: bool = False) -> int:
         """Of one reading, in multiplications: the search of the grid, and the covariance."""
-        _, elements, directions = self._layout.steering.shape
-        return int(elements * directions + self.size**2 * (16 + snapshots // 16))
+        _, elements, directions = self.layout.steering.shape
+        of_tones = are_tones * self.size * (tones.WORK * snapshots + MAX_TONE_PATHS * directions)
+        return int(elements * directions + self.size**2 * (16 + snapshots // 16) + of_tones)
 
     def __call__(self, snapshots: Complex, gains: Complex | None = None) -> Found:
         """Of B readings (B, M, snapshots). `gains` (B, M) undo element errors."""
@@ -41,12 +42,12 @@ class DirectionFinder:
         if not iq.flags.writeable:  # the compiler would take it for another type
             iq = iq.copy()
         words = iq.view(np.int64).reshape(count, size * length)
-        if self._work.parts.shape[-1] != length:
-            self._work = self._work._replace(parts=np.empty((2, size, length), np.float32))
+        if self.workspace.parts.shape[-1] != length:
+            self.workspace = self.workspace._replace(parts=np.empty((2, size, length), np.float32))
         if gains is None:
             gains = np.ones((count, size), complex)
         found = Found(music.Direction.zeros(count), np.zeros((count, MAX_PATHS, size), np.complex64))
-        music.find_directions(iq, words, gains, self._layout, self._work, found.directions, found.signals)
+        music.find_directions(iq, words, gains, self.layout, self.workspace, found.directions, found.signals)
         return found
 
 

@@ -116,7 +116,8 @@ def _strongest_path(layout: ArrayLayout, paths: Paths, count: int, wavefront: Co
         misfit_alone = 1.0 - subspace.power_of(refinement.inner(paths.steering[strongest], wavefront)) / len(wavefront)
         misfit = refinement.inner(paths.residual, paths.residual).real + ROUNDING
         if misfit_alone / misfit < math.exp((count - 1) * layout.path_penalty):
-            paths.amplitude[strongest] = 0j
+            for k in range(count):
+                paths.amplitude[k] = 0j
             _restart(paths, wavefront)
             refinement.refine(layout, paths, strongest, strongest + 1)
     return strongest

@@ -7,16 +7,21 @@ import numpy as np
 import scipy
 
 from fpstream.estimators.protocol import Hint
-from fpstream.kinds import KINDS, RSSI
+from fpstream.kinds import BEAMS, DELAYS, KINDS, RSSI
 from fpstream.kinds.ideal import View
 from fpstream.kinds.kind import ApFit
 from fpstream.model.compiling import jitable
+from fpstream.model.limits import MAX_TONE_PATHS
 from fpstream.model.matrix import Vector
 from fpstream.model.numeric import Float32, Index, Mask, Real, Record, Records
 from fpstream.model.observations import Observation
+from fpstream.radiomap.echoes import MAX_DELAY_IMAGES, Echoes
 from fpstream.radiomap.map import RadioMap
 
-RSSI_NUMBER = RSSI.number
+RSSI_NUMBER, BEAMS_NUMBER, DELAYS_NUMBER = RSSI.number, BEAMS.number, DELAYS.number
+ROOT_SPACINGS = 1.5  # roots are this many survey spacings wide: the map has no finer features,
+FINE_ROOT_CELLS = 2.5  # but for a sweep's lobes, a walkway's edges and the delays
+MIN_ROOTS_ACROSS = 6  # even with no survey, so that a root's blur leaves the geometry recognisable
 NO_RSSI_DBM = -200.0  # an AP that heard the device but gave no level ranks below all that gave one
 
 
@@ -51,6 +56,8 @@ class Model(NamedTuple):
     live: Mask  # (APs,)
     trusted: Mask  # (APs, kinds)
     kinds: Records  # of ErrorModel
+    delays: Echoes
+    delay_weight: float
     views: Records  # (APs,) of View
     planes_m: Real  # (floors,) the elevation of the height that the cells are drawn for,
     plane_m: float  # and that height
@@ -58,7 +65,7 @@ class Model(NamedTuple):
     x_m: float  # of the grid's corner
     y_m: float
     cell_m: float
-    spacing_m: float  # of the survey
+    root_cells: float  # the width of the quadtree's roots
     weakest_dbm: float
     heard_weight: float
     silence_weight: float
@@ -83,6 +90,8 @@ def model_of(radio_map: RadioMap) -> Model:
         live=np.zeros(len(header.ap_ids), bool),
         trusted=np.zeros((len(header.ap_ids), len(KINDS)), bool),
         kinds=ErrorModel.array(kinds),
+        delays=radio_map.delays,
+        delay_weight=float(trust.delay_weight),
         views=View.array(map(_view, header.fits)),
         planes_m=np.add(header.heights.elevations_m, float(header.heights.plane_m)),
         plane_m=float(header.heights.plane_m),
@@ -90,11 +99,20 @@ def model_of(radio_map: RadioMap) -> Model:
         x_m=float(header.grid.x),
         y_m=float(header.grid.y),
         cell_m=float(header.grid.cell_m),
-        spacing_m=float(header.spacing_m),
+        root_cells=_root_cells(radio_map),
         weakest_dbm=float(header.weakest_dbm),
         heard_weight=float(trust.heard_weight),
         silence_weight=float(trust.silence_weight),
     )
+
+
+def _root_cells(radio_map: RadioMap) -> float:
+    header, grid = radio_map.header, radio_map.header.grid
+    side = min(ROOT_SPACINGS * header.spacing_m / grid.cell_m, max(min(grid.nx, grid.ny) / MIN_ROOTS_ACROSS, 1.0))
+    is_fine = (
+        header.trust.off_walkway_share < 1 or any(fit.codebook for fit in header.fits) or len(radio_map.delays.images)
+    )
+    return float(min(side, FINE_ROOT_CELLS) if is_fine else side)
 
 
 def _view(fit: ApFit) -> View:
@@ -131,6 +149,17 @@ class Witness(Record, gc=False):
     strength_dbm: float
 
 
+class Ray(Record, gc=False):
+    """From one of an AP's images to a spot."""
+
+    presence: float
+    length_m: float
+    way_x: float
+    way_y: float
+    first: float  # its cosines at the array
+    second: float
+
+
 class Evidence(NamedTuple):
     """One scan. Compiled code cannot allocate, so the arrays are made once, with room to spare, and refilled."""
 
@@ -141,6 +170,8 @@ class Evidence(NamedTuple):
     errors: Real  # these three are room for one kind's observations at one spot
     variances: Real
     densities: Real
+    rays: Records  # and these two for one reading's delays
+    alignments: Real
     offset_db: float = 0.0
     silence_counts: bool = True
     velocity: Vector = Vector(0.0, 0.0)
@@ -159,7 +190,14 @@ def room_for(observations: int) -> Evidence:
         errors=np.zeros(observations),
         variances=np.zeros(observations),
         densities=np.zeros(observations),
+        rays=Ray.zeros(MAX_DELAY_IMAGES),
+        alignments=np.zeros((MAX_TONE_PATHS, MAX_DELAY_IMAGES)),
     )
+
+
+@jitable
+def has_sweeps(evidence: Evidence) -> bool:
+    return bool(evidence.start[BEAMS_NUMBER] < evidence.start[BEAMS_NUMBER + 1])
 
 
 @jitable
@@ -196,6 +234,7 @@ def gather(model: Model, scan: Records, hint: Hint, room: Evidence) -> Evidence:
         errors: ErrorModel = model.kinds[kind]
         readings = room.start[errors.lead + 1] - room.start[errors.lead]
         room.weight[kind] = 1 / (1 + errors.correlation * max(readings - 1, 0))
+    rise_m = 0.0 if math.isnan(hint.height_m) else hint.height_m - model.plane_m
     return Evidence(
         witnesses=room.witnesses[:witnesses],
         observations=room.observations,
@@ -204,11 +243,13 @@ def gather(model: Model, scan: Records, hint: Hint, room: Evidence) -> Evidence:
         errors=room.errors,
         variances=room.variances,
         densities=room.densities,
+        rays=room.rays,
+        alignments=room.alignments,
         offset_db=hint.offset_db,
         silence_counts=hint.silence_counts,
         velocity=Vector(hint.vx, hint.vy),
         velocity_variance=hint.velocity_variance,
         new_within_s=hint.new_within_s,
-        rise_m=0.0 if math.isnan(hint.height_m) else hint.height_m - model.plane_m,
+        rise_m=rise_m,
         rise_variance=hint.height_variance,
     )

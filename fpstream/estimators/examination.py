@@ -7,8 +7,17 @@ explains one best, and σ² is its noise between repeats.
 import math
 from typing import NamedTuple
 
-from fpstream.estimators.evidence import RSSI_NUMBER, ErrorModel, Evidence, Model, Spot, is_usable
-from fpstream.estimators.likelihood import LEAST_SHARE, fit_offset, gradient_of, lift_at, miss_of, paths_at, spot_then
+from fpstream.estimators.evidence import DELAYS_NUMBER, RSSI_NUMBER, ErrorModel, Evidence, Model, Spot, is_usable
+from fpstream.estimators.likelihood import (
+    LEAST_SHARE,
+    fit_offset,
+    gradient_of,
+    lift_at,
+    log_delays,
+    miss_of,
+    paths_at,
+    spot_then,
+)
 from fpstream.estimators.normal import no_normal, normal_of, with_normal, write_height
 from fpstream.estimators.protocol import Estimate, News, Residual
 from fpstream.kinds.paths import Path
@@ -137,7 +146,7 @@ def examine(
     rssis = evidence.observations[evidence.start[RSSI_NUMBER] : evidence.start[RSSI_NUMBER + 1]]
     # The tracker averages these under a prior of its own, so they must not be drawn to zero here as well.
     estimate.offset_db = evidence.offset_db + fit_offset(model, evidence, rssis, spot).if_unlike_db
-    fisher = isotropic(0.0)
+    _, fisher = log_delays(model, evidence, spot)
     say, sharp_say = NO_WEIGHT, 0.0  # in the position
     news: News = estimate.news
     store(news.information, isotropic(0.0))
@@ -149,7 +158,7 @@ def examine(
     for k in range(len(scan)):
         observation: Observation = scan[k]
         residual: Residual = residuals[k]
-        if math.isnan(observation.value):
+        if math.isnan(observation.value) or observation.kind == DELAYS_NUMBER:
             residual.error = math.nan
             continue
         has_offset = observation.kind == RSSI_NUMBER

@@ -9,14 +9,15 @@ blocked AP cannot drag the fix. A value with an age is looked up where the devic
 import math
 from typing import NamedTuple
 
-from fpstream.estimators.evidence import RSSI_NUMBER, ErrorModel, Evidence, Gap, Model, Spot, Witness
+from fpstream.estimators.delays import score_delays
+from fpstream.estimators.evidence import DELAYS_NUMBER, RSSI_NUMBER, ErrorModel, Evidence, Gap, Model, Spot, Witness
 from fpstream.estimators.lift import lift_of, no_lift
 from fpstream.kinds.ideal import Ideal
 from fpstream.kinds.paths import Path
 from fpstream.kinds.rssi import ALIKE_DB, ALIKE_ODDS, OUT_OF_REACH_DB, UNLIKE_DB
 from fpstream.model.compiling import jitable
 from fpstream.model.maths import student_t, student_t_weight, wrap
-from fpstream.model.matrix import Vector, determinant, dot, information, isotropic, mahalanobis2, plus, times
+from fpstream.model.matrix import Symmetric, Vector, determinant, dot, information, isotropic, mahalanobis2, plus, times
 from fpstream.model.motion import drift_m2, way_s
 from fpstream.model.numeric import Real, Records
 from fpstream.model.observations import Observation
@@ -199,6 +200,20 @@ def _log_sweeps(model: Model, evidence: Evidence, features: Records, spot: Spot)
 
 
 @jitable
+def log_delays(model: Model, evidence: Evidence, spot: Spot) -> tuple[float, Symmetric]:
+    """Of all the scan's readings with subcarriers, and their Fisher matrix."""
+    observations = evidence.observations[evidence.start[DELAYS_NUMBER] : evidence.start[DELAYS_NUMBER + 1]]
+    total, fisher, first = 0.0, isotropic(0.0), 0
+    for end in range(1, len(observations) + 1 if model.delay_weight else 0):
+        if end == len(observations) or observations[end].ap != observations[first].ap:
+            then = spot_then(model, evidence, spot, observations[first].age_s)
+            cell = cell_of(model.reaches[then.floor_index, observations[first].ap], then)
+            score, its_fisher = score_delays(model, evidence, observations[first:end], then, cell)
+            total, fisher, first = total + score, plus(fisher, its_fisher), end
+    return model.delay_weight * total, fisher
+
+
+@jitable
 def fit_offset(model: Model, evidence: Evidence, observations: Records, spot: Spot) -> Offset:
     """The likeliest shift b that all the RSSI errors share. Leaves those errors, before the shift, in the evidence.
 
@@ -274,6 +289,8 @@ def log_density(model: Model, evidence: Evidence, spot: Spot) -> float:
             continue
         if kind == RSSI_NUMBER:
             total += evidence.weight[kind] * _log_rssi(model, evidence, observations, spot)
+        elif kind == DELAYS_NUMBER:
+            total += log_delays(model, evidence, spot)[0]
         elif model.kinds[kind].is_sweep:
             total += evidence.weight[kind] * _log_sweeps(model, evidence, observations, spot)
         else:

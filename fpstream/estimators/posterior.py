@@ -9,7 +9,7 @@ import numpy as np
 from fpstream.estimators.echoes.refinement import refine
 from fpstream.estimators.echoes.scan import EchoModel
 from fpstream.estimators.ellipse import ODD_MISFITS, Calibration, draw_ellipses
-from fpstream.estimators.evidence import Evidence, Model, gather, model_of, room_for
+from fpstream.estimators.evidence import Evidence, Model, gather, has_sweeps, model_of, room_for
 from fpstream.estimators.examination import examine
 from fpstream.estimators.height import WithHeight
 from fpstream.estimators.likelihood import spot_at
@@ -23,6 +23,7 @@ from fpstream.estimators.summary import summarise
 from fpstream.kinds import KINDS
 from fpstream.model.compiling import compiled, jitable
 from fpstream.model.geometry import HEIGHT_SPREAD_M
+from fpstream.model.matrix import Vector, apply, inverse, isotropic, plus
 from fpstream.model.numeric import Index, Mask, Records
 from fpstream.model.observations import Scans
 from fpstream.radiomap.map import RadioMap
@@ -43,6 +44,18 @@ def _box_in_cells(model: Model, hint: Hint) -> Box:
         x_max=(hint.x_max - model.x_m) / model.cell_m,
         y_max=(hint.y_max - model.y_m) / model.cell_m,
     )
+
+
+@jitable
+def _onto_the_ridge(model: Model, point: Vector, estimate: Estimate) -> Vector:
+    """A sweep's posterior may be far thinner than its leaves. One Gauss-Newton step, of about a cell at most."""
+    news, (_, nx, ny) = estimate.news, model.log_prior.shape
+    firmness = plus(news.information, isotropic(model.cell_m**-2))
+    step_m = apply(inverse(firmness), Vector(news.pull_x, news.pull_y))
+    x = min(max(point.x + step_m.x / model.cell_m, 0.0), nx - 1e-6)
+    y = min(max(point.y + step_m.y / model.cell_m, 0.0), ny - 1e-6)
+    estimate.x_m, estimate.y_m = model.x_m + x * model.cell_m, model.y_m + y * model.cell_m
+    return Vector(x, y)
 
 
 @compiled
@@ -66,8 +79,18 @@ def _estimate(
             estimate.found = len(leaves) > 0
             if estimate.found:
                 point = summarise(model, leaves, hints[n].luck, estimate, out.floor_chance[n])
-                spot = spot_at(model, estimate.floor_index, point.x, point.y, 0.0)
-                examine(model, evidence, scan, spot, estimate, residuals)
+                for is_last in (not has_sweeps(evidence), True):
+                    examine(
+                        model,
+                        evidence,
+                        scan,
+                        spot_at(model, estimate.floor_index, point.x, point.y, 0.0),
+                        estimate,
+                        residuals,
+                    )
+                    if is_last:
+                        break
+                    point = _onto_the_ridge(model, point, estimate)
             if box.x_min == -math.inf or (estimate.found and estimate.misfit < search.odd_misfit):
                 gather_peaks(model, leaves, estimate.floor_index, peaks[n])
                 break

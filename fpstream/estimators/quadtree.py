@@ -5,15 +5,11 @@ from typing import NamedTuple
 
 from fpstream.estimators.evidence import Evidence, Model, Witness
 from fpstream.estimators.likelihood import log_density, log_prior_of, spot_at
-from fpstream.kinds import BEAMS
 from fpstream.model.compiling import jitable
 from fpstream.model.maths import TINY
 from fpstream.model.numeric import Record, Records
 from fpstream.radiomap.cells import Reach
 
-ROOT_SPACINGS = 1.5  # roots are this many survey spacings wide: the map has no finer features
-MIN_ROOTS_ACROSS = 6  # even with no survey, so that a root's blur leaves the geometry recognisable
-SWEEP_ROOT_CELLS = 2.5  # a sweep's features are planes no further than this
 MAX_ROOTS = 4096  # bounds the cost of a scan; a larger area gets larger roots
 MAX_LEAVES = MAX_ROOTS + 1024
 MAX_ROUNDS = 12  # of halving: from a root of 40 m to the smallest leaf
@@ -24,7 +20,6 @@ FIRST_SPLIT_SHARE = SPLIT_SHARE / 8  # the roots' blurred densities flatter some
 NEGLIGIBLE = 25.0  # nats below the densest leaf: a share of 1e-11
 EDGE_ROUNDING = 1e-6  # of a root: a box that ends on the grid's edge must not reach past it
 NO_AP = -1
-BEAMS_NUMBER = BEAMS.number
 
 
 class Leaf(Record, gc=False):
@@ -100,9 +95,7 @@ def _plant(model: Model, evidence: Evidence, within: Box, leaves: Records) -> tu
     area = 0.0
     for floor_index in range(floors):
         area += _area(_reach_of(model, guides, floor_index, within))
-    side = min(ROOT_SPACINGS * model.spacing_m / model.cell_m, max(min(nx, ny) / MIN_ROOTS_ACROSS, 1.0))
-    side = min(side, SWEEP_ROOT_CELLS) if evidence.start[BEAMS_NUMBER] < evidence.start[BEAMS_NUMBER + 1] else side
-    side = max(side, math.sqrt(2 * area / MAX_ROOTS))  # half is kept for the roots that straddle an edge
+    side = max(model.root_cells, math.sqrt(2 * area / MAX_ROOTS))  # half is kept for the roots that straddle an edge
     width = nx / math.ceil(nx / side)
     depth = ny / math.ceil(ny / side)
     count = 0

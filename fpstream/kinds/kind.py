@@ -71,6 +71,7 @@ class ApFit(Struct, frozen=True):
     range_offset_m: float | None = None
     range_spread_m: float | None = None
     codebook: Codebook | None = None
+    delay_images: int = 0  # that its subcarriers are held against
     rescalings: dict[str, Rescaling] = {}  # of its own standard deviations, by kind
 
     @property
@@ -239,7 +240,9 @@ class Kind(ABC):
     limits: tuple[float, float]
     out_of_range_advice: str
     mapped_by: str | None = "position"  # the key of an AP that lets it be mapped with no survey
+    is_sent: bool = True  # else it is only ever worked out from snapshots
     is_sweep: bool = False  # a reading has a list of values, one for each sector
+    leaves_a_line: bool = False  # its fixes are often long and thin, so that it matters exactly where one can walk
     most_sd: float = 0.0  # that an AP may give as its own; 0 if the kind takes none
     accompanies: "Kind | None" = None  # if so, it makes no reading alone, and shares that kind's weight and health
     comes_from_snapshots: bool = False  # where a reading has them, they override what the AP says of this kind

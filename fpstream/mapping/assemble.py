@@ -12,6 +12,7 @@ from fpstream.kinds.beams.trend import MAX_FEATURES
 from fpstream.kinds.kind import ApFit, Patch
 from fpstream.kinds.paths import Path
 from fpstream.mapping.coverage import votes
+from fpstream.mapping.delays.fit import with_delay_images
 from fpstream.mapping.echoes.shares import with_echoes
 from fpstream.mapping.grid_choice import choose_grid
 from fpstream.mapping.heights import heights_of, viewpoint_of
@@ -78,10 +79,9 @@ def assemble(
     builder.add_geometry(site, regions)
     heights, fits = heights_of(site, grid, fitted.aps), tuple(builder.fits)
     header = Header(grid, tuple(site.ap_ids), fits, places.spacing_m, fitted.weakest_dbm, heights, len(survey))
-    plain = RadioMap(header, builder.cells(), Echoes.none(len(site.aps)))
-    return with_echoes(
-        plain.within(site), {ap: known.echoes for ap, known in knowledge.items() if known.echoes}
-    ), tunings
+    plain = RadioMap(header, builder.cells(), Echoes.none(len(site.aps)), Echoes.none(len(site.aps)))
+    echoing = with_echoes(plain.within(site), {ap: known.echoes for ap, known in knowledge.items() if known.echoes})
+    return with_delay_images(echoing, {ap: known.delays for ap, known in knowledge.items() if known.delays}), tunings
 
 
 def _lay_out(site: Site, places: Places, aps: list[FittedAp]) -> tuple[Grid, Ground, list[_Region]]:

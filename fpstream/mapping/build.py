@@ -15,6 +15,7 @@ from fpstream.mapping.sessions import contradicting_sessions, suspect_sessions, 
 from fpstream.mapping.traffic.selection import usable
 from fpstream.mapping.traffic.trust import trust_of
 from fpstream.mapping.validation import HeldOut, validate
+from fpstream.mapping.walkways import walkways_of
 from fpstream.model.errors import MapError
 from fpstream.model.observations import Survey, Traffic
 from fpstream.model.places import strays
@@ -86,6 +87,8 @@ def _build(site: Site, survey: Survey, traffic: Traffic | None) -> _Candidate:
     trust, held = validate(learned.site, learned.survey, tunings, knowledge)
     if traffic:
         trust = trust_of(site, radio_map, knowledge, traffic, trust if held else None, survey.xy)
+    if walkways := walkways_of(radio_map, learned.survey):
+        radio_map = walkways.applied(radio_map, trust)
     fits = described(site, learned, radio_map.header.fits)
     radio_map = radio_map.with_header(trust=trust, fits=fits, traffic=len(traffic.scans) if traffic else 0)
     return _Candidate(radio_map, survey, held, suspect_sessions(survey, held))

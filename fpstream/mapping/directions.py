@@ -1,43 +1,87 @@
 """Runs MUSIC on what is stored: a survey's snapshots, and signals whose arrays have been calibrated anew."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from fpstream.direction.finder import corrections, finder_for
 from fpstream.direction.music import Direction
+from fpstream.direction.tones import MIN_TONES, find_paths, with_the_first_strongest
 from fpstream.kinds import AOA, ELEVATION, KINDS
 from fpstream.kinds.angle.snapshots import angles_of
+from fpstream.kinds.delays import delays_of
 from fpstream.model.numeric import Complex, Index
 from fpstream.model.observations import Observation, Scans, Survey
-from fpstream.model.site import Site
+from fpstream.model.site import Array, Site
 
 Gains = Mapping[int, Complex]  # by AP: (elements,) that undo its errors
 
 
-def with_angles(site: Site, survey: Survey, gains: Gains | None = None) -> Survey:
-    """The survey with angles and signals in place of its snapshots."""
-    alike: dict[tuple[int, int], list[int]] = defaultdict(list)
+CHUNK_VALUES = 1 << 20  # of snapshots that are worked on at once
+
+
+class _Alike(NamedTuple):
+    """Some of one AP's snapshots, of one shape."""
+
+    ap: int
+    array: Array
+    spacing_hz: float | None
+    samples: list[int]
+    snapshots: Complex
+
+
+def _in_chunks(site: Site, survey: Survey) -> Iterator[_Alike]:
+    """Those that fit their AP's array."""
+    alike: dict[tuple[int, Array, int, float | None], list[int]] = defaultdict(list)
     for sample, by_ap in enumerate(survey.snapshots):
         for ap, snapshots in by_ap.items():
             if ap < len(site.aps) and (array := site.aps[ap].array) and array.size == len(snapshots):
-                alike[ap, snapshots.shape[1]].append(sample)
+                spacing_hz = survey.tone_spacings_hz[sample].get(ap) if survey.tone_spacings_hz else None
+                alike[ap, array, snapshots.shape[1], spacing_hz].append(sample)
+    for (ap, array, length, spacing_hz), samples in alike.items():
+        step = max(CHUNK_VALUES // (array.size * length), 1)
+        for some in (samples[first : first + step] for first in range(0, len(samples), step)):
+            yield _Alike(ap, array, spacing_hz, some, np.array([survey.snapshots[sample][ap] for sample in some]))
+
+
+def with_angles(site: Site, survey: Survey, gains: Gains | None = None) -> Survey:
+    """The survey with angles and signals in place of its snapshots. Subcarriers stay, for `with_delays`."""
     owners: list[int] = []
     angles: list[Observation] = []
     signals: list[Complex] = []
-    for (ap, _), samples in alike.items():
-        finder = finder_for(site.aps[ap].array)
+    for ap, array, spacing_hz, samples, snapshots in _in_chunks(site, survey):
         its_gains = np.tile(gains[ap], (len(samples), 1)) if gains and ap in gains else None
-        found = finder(np.array([survey.snapshots[sample][ap] for sample in samples]), its_gains)
+        found = finder_for(array)(
+            with_the_first_strongest(snapshots, spacing_hz) if spacing_hz else snapshots, its_gains
+        )
         for sample, direction, signal in zip(samples, Direction.rows(found.directions), found.signals, strict=True):
             if direction.usable:
-                angles += (its := angles_of(direction, ap, finder.size))
+                angles += (its := angles_of(direction, ap, array.size))
                 owners += [sample] * len(its)
                 signals.append(signal[: direction.rank].ravel())
     scans = _with_observations(survey.scans, owners, angles, np.concatenate(signals)) if angles else survey.scans
-    return replace(survey, scans=scans, snapshots=())
+    return replace(survey, scans=scans, snapshots=survey.snapshots if survey.tone_spacings_hz else ())
+
+
+def with_delays(site: Site, survey: Survey, gains: Gains) -> Survey:
+    """With the paths that its subcarriers part, for the readings whose signals still count. `gains` are the whole."""
+    scans, owners, delays = survey.scans, list[int](), list[Observation]()
+    for ap, array, spacing_hz, samples, snapshots in _in_chunks(site, survey):
+        if spacing_hz and snapshots.shape[-1] >= MIN_TONES and ap in gains:
+            counting = set(scans.owner[with_signals(scans, ap)].tolist())
+            parted = delays_of(find_paths(snapshots, array, spacing_hz, gains[ap]), [ap] * len(samples))
+            for sample, its in zip(samples, parted, strict=True):
+                delays += its if sample in counting else []
+                owners += [sample] * (len(delays) - len(owners))
+    if not delays:
+        return survey
+    observations = np.append(scans.observations, Observation.array(delays)).view(scans.observations.dtype)
+    return replace(
+        survey, scans=Scans.sorted_from(len(scans), np.append(scans.owner, owners), observations, scans.signals)
+    )
 
 
 def corrected(site: Site, scans: Scans, gains: Gains) -> Scans:

@@ -32,7 +32,15 @@ def described(site: Site, learned: Learned, fits: tuple[ApFit, ...]) -> tuple[Ap
         if is_well_seen and fit.direct_share is not None and fit.direct_share < LEAST_DIRECT_SHARE:
             its = replace(its, is_miswired=True)
         reflectors = reflectors_of(known.echoes) if known.echoes else ()
-        completed.append(replace(its, traffic=known.traffic, reflectors=reflectors, has_changed=n in learned.changed))
+        completed.append(
+            replace(
+                its,
+                traffic=known.traffic,
+                reflectors=reflectors,
+                has_changed=n in learned.changed,
+                delay_images=len(known.delays.images) if known.delays else 0,
+            )
+        )
     return tuple(completed)
 
 

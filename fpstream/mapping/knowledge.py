@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from fpstream.kinds import AOA, RSSI
 from fpstream.kinds.angle.bearing import Bearing
+from fpstream.mapping.delays.fit import DelayFit
 from fpstream.mapping.echoes.adjustment import PosePrior
 from fpstream.mapping.echoes.optics import EchoFit
 from fpstream.model.numeric import Complex
@@ -20,6 +21,7 @@ class Known(Struct, frozen=True):
     prior: PosePrior | None = None  # that its pose was fitted under
     bend_m: float = 0.0  # how far that fit may have left all the traffic off
     echoes: EchoFit | None = None
+    delays: DelayFit | None = None
     traffic: int = 0  # readings
 
     @property
@@ -52,5 +54,10 @@ def as_mounted(site: Site, knowledge: Knowledge) -> Site:
 def without_fold(knowledge: Knowledge, fold: int) -> Knowledge:
     """Without the powers of the paths at the places that are held out. The few other numbers hardly fit them."""
     return {
-        ap: replace(known, echoes=known.echoes and known.echoes.without_fold(fold)) for ap, known in knowledge.items()
+        ap: replace(
+            known,
+            echoes=known.echoes and known.echoes.without_fold(fold),
+            delays=known.delays and known.delays.without_fold(fold),
+        )
+        for ap, known in knowledge.items()
     }

@@ -9,9 +9,10 @@ import numpy as np
 from fpstream.mapping.assemble import assemble
 from fpstream.mapping.calibration.angles import learn_angles
 from fpstream.mapping.calibration.changes import without_earlier_mounts
+from fpstream.mapping.calibration.delays import learn_delays
 from fpstream.mapping.calibration.placed import Placed
 from fpstream.mapping.calibration.signals import learn_signals
-from fpstream.mapping.directions import with_gains
+from fpstream.mapping.directions import configured_gains, with_delays, with_gains
 from fpstream.mapping.knowledge import gains_of
 from fpstream.mapping.traffic.changes import Changes, changes_since
 from fpstream.mapping.traffic.rounds import Rounds, Taught
@@ -47,7 +48,18 @@ def learn(site: Site, survey: Survey, traffic: Traffic | None) -> Learned:
 
 
 def _learned(site: Site, survey: Survey, traffic: Traffic | None, taught: Taught, changed: set[int]) -> Learned:
-    return Learned(site, with_gains(site, survey, gains_of(taught.knowledge)), traffic, taught, changed)
+    learned_gains = gains_of(taught.knowledge)
+    survey = with_gains(site, survey, learned_gains)
+    if survey.tone_spacings_hz:
+        given = configured_gains(site)
+        survey = with_delays(site, survey, {ap: gains * given.get(ap, 1) for ap, gains in learned_gains.items()})
+        placed, knowledge = Placed.surveyed(survey), dict(taught.knowledge)
+        for ap, known in taught.knowledge.items():
+            knowledge[ap] = msgspec.structs.replace(
+                known, delays=known.echoes and learn_delays(site, ap, placed, known.echoes)
+            )
+        taught = taught._replace(knowledge=knowledge)
+    return Learned(site, survey, traffic, taught, changed)
 
 
 def _as_it_is_now(site: Site, survey: Survey, changes: Changes) -> tuple[Site, Survey]:

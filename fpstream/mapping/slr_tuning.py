@@ -1,6 +1,6 @@
 """Chooses SLR's parameters, and learns how wrong its result is, on held-out places."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -84,12 +84,12 @@ class _Trial:
         return np.concatenate([grid[tuple(held.cells.T)] for grid, held in zip(grids, self._held, strict=True)])
 
 
-def tune(sheets: Sequence[FoldedSheet]) -> SlrTuning:
+def tune(sheets: Sequence[FoldedSheet], given: Mapping[str, float] = {}) -> SlrTuning:
     """Coordinate descent on the held-out error. The trend stands alone if no completion beats it."""
     if not (usable := [folded for folded in sheets if len(folded.fold) >= MIN_PLACES]):
         return SlrTuning()
-    trial, best = _Trial(usable), SlrTuning()
-    for name in ORDER:
+    trial, best = _Trial(usable), replace(SlrTuning(), **given)
+    for name in (name for name in ORDER if name not in given):
         while True:
             at = STEPS[name].index(getattr(best, name))
             nearby = [replace(best, **{name: value}) for value in STEPS[name][max(at - 1, 0) : at + 2]]

@@ -14,6 +14,7 @@ from fpstream.estimators.protocol import no_hints
 from fpstream.kinds import LEADING_KINDS, RSSI, Kind
 from fpstream.mapping.assemble import Tunings, assemble, can_map
 from fpstream.mapping.knowledge import Knowledge, without_fold
+from fpstream.mapping.walkways import Walkways, walkways_of
 from fpstream.model.maths import TINY, group_means, repeat_squares
 from fpstream.model.matrix import is_inside_95, symmetric_of, trace
 from fpstream.model.numeric import Index, Real, Records
@@ -30,6 +31,8 @@ STRETCHES = 16  # a place's samples are drawn from this many parts of its record
 
 MAX_TUNING_READINGS = 12_000  # bounds the time that one trial of the weights takes
 HEARING_STEPS = {"silence_weight": (0.05, 0.15, 0.3, 0.6, 1.0), "heard_weight": (0.1, 0.3, 0.6, 1.0)}
+DELAY_STEPS = 0.0, 0.3, 0.6, 1.0
+WALKWAY_STEPS = 0.02, 0.05, 0.2, 1.0
 ECHO_STEPS = 0.15, 0.3, 0.6
 WILD_QUANTILE, WILD_FACTOR = 0.9, 3.0  # errors count up to this multiple of that quantile: one miss must not decide
 STEP_DOUBTS, STEP_SHARE = 0.5, 0.002  # a step must gain this many standard errors, and this share of the error
@@ -70,9 +73,15 @@ class _Fold(NamedTuple):
     radio_map: RadioMap
     rows: Index  # the samples that it was built without, the most telling first
     scans: Scans  # theirs
+    walkways: Walkways | None
+
+    def under(self, trust: Trust) -> RadioMap:
+        return (
+            self.walkways.applied(self.radio_map, trust) if self.walkways else self.radio_map.with_header(trust=trust)
+        )
 
     def first(self, count: int) -> "_Fold":
-        return _Fold(self.radio_map, self.rows[:count], self.scans.take(np.arange(min(count, len(self.rows)))))
+        return self._replace(rows=self.rows[:count], scans=self.scans.take(np.arange(min(count, len(self.rows)))))
 
 
 class _Weight(NamedTuple):
@@ -151,9 +160,8 @@ def _folds(site: Site, survey: Survey, places: Places, tunings: Tunings, knowled
         held, rest = np.flatnonzero(fold == number), survey.take(np.flatnonzero(fold != number))
         if len(held) and len(rest) and can_map(site, rest):
             rows = held[np.argsort(priority[held])[: MAX_SAMPLES // count]]
-            yield _Fold(
-                assemble(site, rest, tunings, without_fold(knowledge, number))[0], rows, survey.scans.take(rows)
-            )
+            radio_map, _ = assemble(site, rest, tunings, without_fold(knowledge, number))
+            yield _Fold(radio_map, rows, survey.scans.take(rows), walkways_of(radio_map, rest))
 
 
 def _priority(places: Places) -> Real:
@@ -169,10 +177,7 @@ def _priority(places: Places) -> Real:
 
 def _locate(folds: list[_Fold], trust: Trust) -> tuple[Index, Records]:
     """The held-out samples' rows, and their estimates."""
-    estimates = [
-        Posterior(fold.radio_map.with_header(trust=trust)).estimate(fold.scans, no_hints(len(fold.scans))).rows
-        for fold in folds
-    ]
+    estimates = [Posterior(fold.under(trust)).estimate(fold.scans, no_hints(len(fold.scans))).rows for fold in folds]
     return np.concatenate([fold.rows for fold in folds]), np.concatenate(estimates).view(estimates[0].dtype)
 
 
@@ -196,6 +201,8 @@ def _weights(radio_map: RadioMap, scans: Scans) -> list[_Weight]:
         _Weight(rssi_steps, kind=RSSI),
         *(_Weight(steps, field) for field, steps in HEARING_STEPS.items()),
         *(_Weight(kind.correlation_steps, kind=kind) for kind in others),
+        *([_Weight(DELAY_STEPS, "delay_weight")] if len(radio_map.delays.images) else []),
+        *([_Weight(WALKWAY_STEPS, "off_walkway_share")] if any(kind.leaves_a_line for kind in others) else []),
     ]
 
 

@@ -9,6 +9,7 @@ MAX_ELEMENTS = 256  # a 16 x 16 panel
 MAX_ELEMENT_GAIN_DB = 60.0  # either way; a dead element is further off
 MAX_APERTURE_WAVELENGTHS = 128.0  # 256 elements at half a wavelength; far more means millimetres were typed
 MAX_SNAPSHOTS = 4096
+MAX_TONE_PATHS = 6  # that are parted in one reading
 MAX_SECTORS = 256  # of a sweep; 802.11ad has 64
 MAX_BATCH_SECTORS = 100_000  # a fraction of a second
 MAX_BATCH_DEVICES = 10_000

@@ -56,6 +56,7 @@ class Batch(Struct, gc=False):
     t: float | None = None  # when the newest was measured, on the AP's own clock
     smoothing_s: float = 0.0  # each value is a mean over this long
     alive_for_s: float | None = None  # where the message only says how long the AP may be taken to be up
+    tone_spacing_hz: float | None = None  # where the snapshots are subcarriers
 
 
 class Scans(Struct, frozen=True, gc=False):
@@ -224,6 +225,7 @@ class Survey:
     scans: Scans
     snapshots: Sequence[dict[int, Complex]] = ()  # for each sample, if any has some: AP -> (elements, snapshots)
     z: Real | None = None  # (N,) above the floor, with NaN where it is not given
+    tone_spacings_hz: Sequence[dict[int, float]] = ()  # like the snapshots, of those that are subcarriers
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -244,6 +246,7 @@ class Survey:
             floor=self.floor[rows],
             scans=self.scans.take(rows),
             snapshots=[self.snapshots[row] for row in rows] if self.snapshots else (),
+            tone_spacings_hz=[self.tone_spacings_hz[row] for row in rows] if self.tone_spacings_hz else (),
             z=self.heights_m[rows],
         )
 

@@ -43,6 +43,15 @@ class Region:
     def is_near(self, xy: Real, within_m: float) -> Mask:
         return np.asarray(self._shapely.dwithin(self.area, self._shapely.points(xy), within_m))
 
+    def along_the_walls(self, count: int, off_m: float) -> tuple[Real, Real]:
+        """Points (N, 2) spread along the outline and that far inside it, and the way inward at each."""
+        shapely = self._shapely
+        if (inner := self.outline.buffer(-off_m, join_style="mitre").boundary).is_empty:
+            return np.empty((0, 2)), np.empty((0, 2))
+        points = shapely.line_interpolate_point(inner, (np.arange(count) + 0.5) / count, normalized=True)
+        ends = shapely.get_coordinates(shapely.shortest_line(self.outline.boundary, points))
+        return ends[1::2], ends[1::2] - ends[::2]
+
     def nearest(self, xy: Real) -> Real:
         """(N, 2) the points of the region that are nearest to some outside it."""
         ways = self._shapely.shortest_line(self._inset, self._shapely.points(xy))

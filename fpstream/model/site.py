@@ -16,6 +16,7 @@ Wavelengths = Annotated[float, Meta(ge=0.01, le=limits.MAX_APERTURE_WAVELENGTHS)
 Offset = Annotated[float, Meta(ge=-limits.MAX_APERTURE_WAVELENGTHS, le=limits.MAX_APERTURE_WAVELENGTHS)]
 Seconds = Annotated[float, Meta(ge=0, le=86400)]
 Height = Annotated[float, Meta(ge=0, le=limits.MAX_HEIGHT_M)]
+ToneSpacing = Annotated[float, Meta(ge=1, le=1e10)]
 Polygon = Annotated[tuple[tuple[Metres, Metres], ...], Meta(min_length=3, max_length=1000)]
 Bounds = tuple[float, float, float, float]
 EVERYWHERE: Bounds = -math.inf, -math.inf, math.inf, math.inf

@@ -10,12 +10,12 @@ from fpstream.mapping.build import build_map
 from fpstream.model.errors import BadMessageError, MapError
 from fpstream.model.fixes import Event, Fix
 from fpstream.model.observations import Batch, Survey
+from fpstream.offline.stored import stored_map
 from fpstream.pipeline.step import TICK_S, Pipeline
 from fpstream.pipeline.traffic.sample import TrafficSample
-from fpstream.radiomap.file import decode_map
 from fpstream.radiomap.map import RadioMap
-from fpstream.storage import maps
-from fpstream.storage.database import FILE, Database
+from fpstream.storage.database import FILE
+from fpstream.tables.layout import Layout
 from fpstream.tables.site import read_survey
 from fpstream.wire.readings import ReadingDecoder
 
@@ -26,16 +26,15 @@ TURN_MESSAGES = 1000  # bounds the memory of one step
 
 def choose_map(config: Config, version: int | None, survey: Path | None) -> tuple[RadioMap, int]:
     """From a survey table, else the stored version, else the newest, else the APs' poses."""
-    folder, site = Path(config.storage.dir), config.site
+    folder, site, stored = Path(config.storage.dir), config.site, None
     if survey:
         if version is not None:
             raise MapError("give --map or --survey, not both.")
-        return build_map(site, read_survey(survey, site)), 1
+        return build_map(site, read_survey(survey, site, Layout().about(config.site_table.origin))), 1
     if version or (version is None and (folder / FILE).exists() and any(folder.glob("maps/*.npz"))):
-        with Database(folder, create=False) as database:
-            version = maps.find(database, version).version
-        if data := maps.read(folder, version):
-            return decode_map(data), version
+        stored = stored_map(config, version)
+    if stored:
+        return stored
     radio_map, _ = assemble(site, Survey.empty())
     return radio_map, 0
 

@@ -1,9 +1,11 @@
 """How close fixes came to the truth."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fpstream.mapping.build import build_map
 from fpstream.model.errors import TableError
@@ -14,6 +16,7 @@ from fpstream.model.observations import Survey, Traffic
 from fpstream.model.places import FOLDS, Places
 from fpstream.model.site import Site
 from fpstream.offline.locator import Locator
+from fpstream.offline.own import Factory, own_fixes
 from fpstream.offline.rows import Advance, locate_rows
 from fpstream.pipeline.settings import Settings
 
@@ -57,7 +60,7 @@ def score(method: str, fixes: Fixes, truth: Survey, *, floors: bool = True) -> S
     r95_m = np.array([fix.r95_m for fix in found])
     is_on_floor = np.array([fix.floor for fix in found]) == truth.floor[is_fixed]
     z_errors_m = np.abs([fix.z for fix in found] - truth.heights_m[is_fixed])
-    return Score(
+    of_errors = Score(
         method=method,
         rows=len(truth),
         fixed=_figure(is_fixed.mean()),
@@ -67,16 +70,26 @@ def score(method: str, fixes: Fixes, truth: Survey, *, floors: bool = True) -> S
         p95_m=_figure(np.percentile(error_m, 95)),
         rmse_m=_figure(np.sqrt((error_m**2).mean())),
         floor_hit_rate=_figure(is_on_floor.mean()) if floors else None,
+        mean_z_m=None if np.isnan(z_errors_m).all() else _figure(np.nanmean(z_errors_m)),
+    )
+    if np.isnan(r95_m).any():  # an estimator of one's own need not give an ellipse
+        return of_errors
+    return replace(
+        of_errors,
         coverage=_figure(is_inside_95(error, cov).mean()),
         r95_coverage=_figure((error_m <= r95_m).mean()),
         mean_r95_m=_figure(r95_m.mean()),
         mean_area_m2=_figure(np.pi * CHI2_95 * np.sqrt(determinant(cov)).mean()),
-        mean_z_m=None if np.isnan(z_errors_m).all() else _figure(np.nanmean(z_errors_m)),
     )
 
 
 def cross_validate(
-    site: Site, survey: Survey, traffic: Traffic | None, methods: Sequence[str], advance: Advance
+    site: Site,
+    survey: Survey,
+    traffic: Traffic | None,
+    methods: Sequence[str],
+    own: Mapping[str, Factory],
+    advance: Advance,
 ) -> dict[str, Fixes]:
     """Each sample, located by a map that was built and calibrated without its whole place."""
     places = Places.of(survey.xy, survey.floor)
@@ -85,12 +98,17 @@ def cross_validate(
         raise TableError(
             f"cross-validation needs samples at {FOLDS} places or more, a metre apart. Survey more places."
         )
-    by_row: dict[str, dict[int, Fix | None]] = {method: {} for method in methods}
+    by_row: dict[str, dict[int, Fix | None]] = {method: {} for method in (*methods, *own)}
     for number in range(FOLDS):
         held = np.flatnonzero(fold == number)
-        locator = Locator(Settings(site), build_map(site, survey.take(np.flatnonzero(fold != number)), traffic=traffic))
+        rest, scans = np.flatnonzero(fold != number), survey.scans.take(held)
+        locator = Locator(
+            Settings(site), build_map(site, survey.take(rest), traffic=traffic), partial(survey.take, rest)
+        )
+        for name, factory in own.items():
+            by_row[name].update(zip(held.tolist(), own_fixes(name, factory, locator, scans), strict=True))
         for method in methods:
-            fixes = locate_rows(locator.using(method).new_pipeline(), survey.scans.take(held), advance=advance)
+            fixes = locate_rows(locator.using(method).new_pipeline(), scans, advance=advance)
             by_row[method].update(zip(held.tolist(), fixes, strict=True))
     return {method: [fixes[row] for row in range(len(survey))] for method, fixes in by_row.items()}
 

@@ -8,7 +8,9 @@ import numpy as np
 
 from fpstream.direction.finder import DirectionFinder, corrections, finder_for
 from fpstream.direction.music import Direction
+from fpstream.direction.tones import MIN_TONES, find_paths, with_the_first_strongest
 from fpstream.kinds.angle.snapshots import angles_of
+from fpstream.kinds.delays import delays_of
 from fpstream.kinds.kind import ApFit
 from fpstream.model.errors import BadMessageError
 from fpstream.model.limits import MAX_BATCH_WORK
@@ -50,6 +52,7 @@ class Intake:
         return max([1.0, *(finder.work(1) / USUAL_WORK for finder in self._finders.values())])
 
     def calibrate(self, fits: Sequence[ApFit]) -> None:
+        self._with_delays = {ap for ap, fit in enumerate(fits) if fit.delay_images}
         self.gains = {}  # a new one, since the sample of traffic keeps the old
         for n, (ap, fit) in enumerate(zip(self._site.aps, fits, strict=True)):
             if ap.array:
@@ -75,14 +78,16 @@ class Intake:
 
     def find_directions(self, batches: Sequence[Batch]) -> None:
         """Add the angles to each reading that has snapshots. One whose snapshots are unusable loses all it had."""
-        alike: dict[tuple[DirectionFinder, int], list[Batch]] = defaultdict(list)
+        alike: dict[tuple[DirectionFinder, int, float | None], list[Batch]] = defaultdict(list)
         for batch in batches:
             if batch.snapshots is not None:
                 finder, length = self._finders[batch.ap], batch.snapshots.shape[-1]
-                if len(batch.readings) == 1 or self._is_affordable(batch, finder.work(length)):
-                    alike[finder, length].append(batch)
-        for (finder, _), its_batches in alike.items():
-            self._find_together(finder, its_batches)
+                if len(batch.readings) == 1 or self._is_affordable(
+                    batch, finder.work(length, are_tones=bool(batch.tone_spacing_hz))
+                ):
+                    alike[finder, length, batch.tone_spacing_hz].append(batch)
+        for (finder, _, spacing_hz), its_batches in alike.items():
+            self._find_together(finder, its_batches, spacing_hz)
 
     def _is_affordable(self, batch: Batch, work: int) -> bool:
         if len(batch.readings) <= (most := MAX_BATCH_WORK // work):
@@ -114,12 +119,14 @@ class Intake:
             elif reading.observations:
                 add(reading, ap, received_s, is_timed)
 
-    def _find_together(self, finder: DirectionFinder, batches: list[Batch]) -> None:
+    def _find_together(self, finder: DirectionFinder, batches: list[Batch], spacing_hz: float | None) -> None:
         snapshots = np.concatenate([batch.snapshots for batch in batches])
         gains = np.array([self.gains[batch.ap] for batch in batches])
         if len(snapshots) > len(batches):
             gains = gains.repeat([len(batch.readings) for batch in batches], axis=0)
-        directions, signals = finder(snapshots, gains)
+        directions, signals = finder(
+            with_the_first_strongest(snapshots, spacing_hz) if spacing_hz else snapshots, gains
+        )
         data, row_bytes = signals.tobytes(), signals.strides[1]
         found = zip(Direction.rows(directions), range(0, len(data), signals.strides[0]), strict=True)
         for batch in batches:
@@ -133,3 +140,9 @@ class Intake:
                     reading.observations = []
                     cause = f"the iq of {reading.device} is all zero, or holds NaN or infinity"
                     self._on_bad(batch.ap, BadMessageError("snapshots", cause))
+        if spacing_hz and snapshots.shape[-1] >= MIN_TONES and any(batch.ap in self._with_delays for batch in batches):
+            readings = [(batch.ap, reading) for batch in batches for reading in batch.readings]
+            parted = delays_of(find_paths(snapshots, finder.array, spacing_hz, gains), [ap for ap, _ in readings])
+            for (ap, reading), delays in zip(readings, parted, strict=True):
+                if reading.observations and ap in self._with_delays:
+                    reading.observations += delays

@@ -21,7 +21,8 @@ from fpstream.radiomap.echoes import Antenna, Echoes, Image
 from fpstream.radiomap.header import Header
 from fpstream.radiomap.map import RadioMap
 
-FORMAT = 4  # 3 had no heights and no bare layers, and 2 no echoes either
+FORMAT = 4  # 3 had no heights, bare layers or delays, and 2 no echoes either
+DELAY = "delay_"
 _DTYPES = {
     "reaches": dtype_of(Reach),
     "layers": dtype_of(Layer),
@@ -39,8 +40,15 @@ NPZ_DAMAGE = (OSError, ValueError, TypeError, LookupError, EOFError, zipfile.Bad
 
 def encode_map(radio_map: RadioMap) -> bytes:
     header = msgspec.json.encode(msgspec.to_builtins(radio_map.header) | {"format": FORMAT})
+    delays = {DELAY + name: table for name, table in radio_map.delays._asdict().items()}
     buffer = io.BytesIO()
-    np.savez(buffer, header=np.frombuffer(header, np.uint8), **radio_map.cells._asdict(), **radio_map.echoes._asdict())
+    np.savez(
+        buffer,
+        header=np.frombuffer(header, np.uint8),
+        **radio_map.cells._asdict(),
+        **radio_map.echoes._asdict(),
+        **delays,
+    )
     return buffer.getvalue()
 
 
@@ -69,12 +77,16 @@ def _usual_heights(header: dict[str, Any]) -> dict[str, Any]:
 
 
 def _read(header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> RadioMap:
-    def table(name: str) -> np.ndarray:
+    def table(name: str, prefix: str = "") -> np.ndarray:
         """The view restores the very dtype that the hot loops were compiled for."""
-        stored = arrays[name]
+        stored = arrays[prefix + name]
         if name == "layers" and header["format"] < FORMAT:
             stored = require_fields(stored, dtype_of(Layer))
         return stored.astype(_DTYPES[name], "C", casting="equiv", copy=False).view(_DTYPES[name])
 
-    echoes = Echoes(*map(table, Echoes._fields)) if header["format"] > 2 else Echoes.none(len(header["ap_ids"]))
-    return RadioMap(msgspec.convert(header, Header), Cells(*map(table, Cells._fields)), echoes)
+    def echoes(prefix: str, since: int) -> Echoes:
+        if header["format"] < since:
+            return Echoes.none(len(header["ap_ids"]))
+        return Echoes(*(table(name, prefix) for name in Echoes._fields))
+
+    return RadioMap(msgspec.convert(header, Header), Cells(*map(table, Cells._fields)), echoes("", 3), echoes(DELAY, 4))

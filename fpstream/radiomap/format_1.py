@@ -55,7 +55,7 @@ def read(header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> RadioMap:
     trust["correlations"] = {"rssi": trust["rssi_correlation"], "aoa": trust["angle_correlation"]}
     renamed = msgspec.convert(header | {"grid": header["lattice"], "kinds": KINDS}, Header)
     cells = Cells(reaches, layers, hearing, paths, arrays["log_prior"], arrays["support"])
-    return RadioMap(renamed, cells, Echoes.none(len(renamed.ap_ids)))
+    return RadioMap(renamed, cells, Echoes.none(len(renamed.ap_ids)), Echoes.none(len(renamed.ap_ids)))
 
 
 def _columns(table: np.ndarray, names: tuple[str, ...]) -> dict[str, np.ndarray]:

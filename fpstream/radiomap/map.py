@@ -1,7 +1,9 @@
 """The radio map."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,7 +15,7 @@ from fpstream.model.numeric import Mask, Records
 from fpstream.model.regions import regions_of
 from fpstream.model.site import EVERYWHERE, Site
 from fpstream.radiomap.cells import Cells
-from fpstream.radiomap.echoes import Echoes
+from fpstream.radiomap.echoes import MAX_DELAY_IMAGES, MAX_IMAGES, Echoes
 from fpstream.radiomap.grid import Window
 from fpstream.radiomap.header import Header
 
@@ -23,9 +25,13 @@ class RadioMap:
     header: Header
     cells: Cells
     echoes: Echoes
+    delays: Echoes
 
     def with_header(self, **changes: object) -> "RadioMap":
-        return RadioMap(replace(self.header, **changes), self.cells, self.echoes)
+        return dataclasses.replace(self, header=replace(self.header, **changes))
+
+    def with_cells(self, **changes: Any) -> "RadioMap":
+        return dataclasses.replace(self, cells=self.cells._replace(**changes))
 
     def for_aps(self, ap_ids: Sequence[str]) -> "RadioMap":
         """The same map, indexed by another list of APs. It knows nothing of the new ones."""
@@ -37,14 +43,18 @@ class RadioMap:
                 reaches=_reordered(cells.reaches, header.ap_ids, ap_ids, axis=1),
                 layers=_reordered(cells.layers, header.ap_ids, ap_ids, axis=1),
             ),
-            self.echoes._replace(antennas=_reordered(self.echoes.antennas, header.ap_ids, ap_ids, axis=0)),
+            *(
+                its._replace(antennas=_reordered(its.antennas, header.ap_ids, ap_ids, axis=0))
+                for its in (self.echoes, self.delays)
+            ),
         )
 
     def for_site(self, site: Site) -> "RadioMap":
         """For its APs, and within its bounds: either may have changed since the map was built."""
         radio_map = self.for_aps(site.ap_ids)
+        arrays = [ap.array for ap in site.aps]
         radio_map = RadioMap(
-            radio_map.header, radio_map.cells, radio_map.echoes.for_arrays([ap.array for ap in site.aps])
+            radio_map.header, radio_map.cells, radio_map.echoes.for_arrays(arrays), radio_map.delays.for_arrays(arrays)
         )
         if not radio_map.knows.any():
             raise MapError("none of the map's APs is in the config")
@@ -66,13 +76,12 @@ class RadioMap:
         log_prior = np.where(is_open, self.cells.log_prior, np.float32(-np.inf))
         if not np.isfinite(log_prior).any():
             raise MapError("the map lies outside the site's bounds and floors")
-        cells = self.cells._replace(log_prior=log_prior, support=self.cells.support * is_open)
-        return RadioMap(replace(self.header, has_edges=True), cells, self.echoes)
+        return self.with_cells(log_prior=log_prior, support=self.cells.support * is_open).with_header(has_edges=True)
 
     def for_kinds(self, kinds: Sequence[str]) -> "RadioMap":
         """The same map, indexed by another list of kinds."""
         layers = _reordered(self.cells.layers, self.header.kinds, kinds, axis=2)
-        return RadioMap(replace(self.header, kinds=tuple(kinds)), self.cells._replace(layers=layers), self.echoes)
+        return self.with_cells(layers=layers).with_header(kinds=tuple(kinds))
 
     @property
     def knows(self) -> Mask:
@@ -129,7 +138,8 @@ class RadioMap:
             raise MapError("the map holds values that are not finite")
         if not np.isfinite(cells.log_prior).any() or not len(cells.hearing):
             raise MapError("the map has no cell where a device could be")
-        self.echoes.validate(reaches)
+        self.echoes.validate(reaches, MAX_IMAGES)
+        self.delays.validate(reaches, MAX_DELAY_IMAGES)
 
 
 def likeliest_mean(paths: Records) -> np.ndarray:

@@ -180,6 +180,7 @@ def load(database: Database, ap_ids: list[str], session: str | None = None) -> L
     index = {ap: n for n, ap in enumerate(ap_ids)}
     ids, names, floors, heights = list[str](), list[str](), list[int](), list[float | None]()
     xy, snapshots = list[tuple[float, float]](), list[dict[int, Complex]]()
+    spacings_hz: list[dict[int, float]] = []
     query = (
         "SELECT number, id, session, x, y, z, floor, readings FROM samples"
         " WHERE :only IS NULL OR session = :only ORDER BY number"
@@ -188,7 +189,9 @@ def load(database: Database, ap_ids: list[str], session: str | None = None) -> L
     def read(sql: sqlite3.Connection) -> Iterator[list[Observation]]:
         for number, sample_id, name, x, y, z, floor, blob in sql.execute(query, {"only": session}):
             try:
-                scan, its_snapshots = _unpack(blob, index, {ap for ap, last in last_retired.items() if number <= last})
+                scan, its_snapshots, its_spacings_hz = _unpack(
+                    blob, index, {ap for ap, last in last_retired.items() if number <= last}
+                )
             except (msgspec.DecodeError, BadMessageError) as error:
                 raise StoreError(f"sample {sample_id!r} is damaged ({error}). Remove session {name!r}.") from None
             ids.append(sample_id)
@@ -197,6 +200,7 @@ def load(database: Database, ap_ids: list[str], session: str | None = None) -> L
             heights.append(z)
             floors.append(floor)
             snapshots.append(its_snapshots)
+            spacings_hz.append(its_spacings_hz)
             yield scan
 
     with database.transaction(write=False) as sql:
@@ -209,6 +213,7 @@ def load(database: Database, ap_ids: list[str], session: str | None = None) -> L
         floor=np.array(floors, np.int64),
         scans=_without_wholly_retired(scans, snapshots, [index[ap] for ap in last_retired if ap in index]),
         snapshots=snapshots if any(snapshots) else (),
+        tone_spacings_hz=spacings_hz if any(spacings_hz) else (),
         z=np.array(heights, float),
     )
     return Loaded(survey, list(index), state)
@@ -222,9 +227,11 @@ def _without_wholly_retired(scans: Scans, snapshots: list[dict[int, Complex]], r
     return scans.keep(~np.isin(scans.ap, list(set(retired) - in_use)))
 
 
-def _unpack(blob: bytes, index: dict[str, int], retired: set[str]) -> tuple[list[Observation], dict[int, Complex]]:
-    """A sample's observations and its snapshots by AP."""
-    scan, snapshots = [], {}
+def _unpack(
+    blob: bytes, index: dict[str, int], retired: set[str]
+) -> tuple[list[Observation], dict[int, Complex], dict[int, float]]:
+    """A sample's observations; and its snapshots and their tones' spacings, by AP."""
+    scan, snapshots, spacings_hz = [], {}, {}
     for name, raw in _decode(blob).items():
         ap = index.setdefault(name, len(index))
         if name in retired:
@@ -234,4 +241,6 @@ def _unpack(blob: bytes, index: dict[str, int], retired: set[str]) -> tuple[list
         scan += raw.observations(ap) or [Observation.unknown(ap)]
         if raw.iq is not None:
             (snapshots[ap],) = snapshots_of(raw.iq, raw.shape, raw.format)
-    return scan, snapshots
+            if raw.tone_spacing_hz:
+                spacings_hz[ap] = raw.tone_spacing_hz
+    return scan, snapshots, spacings_hz

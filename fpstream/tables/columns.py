@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from fpstream.kinds import KINDS, LEADING_KINDS, RSSI, Kind
+from fpstream.kinds import LEADING_KINDS, RSSI, SENT_KINDS, Kind
 from fpstream.model import limits
 from fpstream.model.errors import TableError
 from fpstream.tables.csvfile import CsvFile, fold
@@ -35,8 +35,8 @@ class Columns(NamedTuple):
     ap_column: int | None = None  # which has this
 
 
-_FIELDS = {name: Field(kind) for kind in KINDS for name in (kind.name, kind.column) if name}
-_FIELDS |= {kind.sd_name: Field(kind, is_sd=True) for kind in KINDS if kind.sd_name}
+_FIELDS = {name: Field(kind) for kind in SENT_KINDS for name in (kind.name, kind.column) if name}
+_FIELDS |= {kind.sd_name: Field(kind, is_sd=True) for kind in SENT_KINDS if kind.sd_name}
 
 
 def open_table(path: Path, layout: Layout) -> tuple[CsvFile, Columns]:

@@ -12,7 +12,7 @@ from typing import TextIO
 import msgspec
 import numpy as np
 
-from fpstream.kinds import KINDS, RSSI
+from fpstream.kinds import KINDS, RSSI, SENT_KINDS
 from fpstream.kinds.angle.snapshots import own_variances
 from fpstream.model.observations import Observation, Survey
 from fpstream.tables.columns import Field
@@ -52,7 +52,7 @@ def _readings(table: Table) -> Iterator[dict[str, RawReading]]:
 
 
 def _digested(reading: RawReading) -> list[object]:
-    values = [getattr(reading, kind.name) for kind in KINDS]
+    values = [getattr(reading, kind.name) for kind in SENT_KINDS]
     while len(values) > ALWAYS_IN_DIGEST and values[-1] is None:
         values.pop()
     return values

@@ -4,11 +4,12 @@ from typing import Annotated, Any
 
 from msgspec import Meta, ValidationError, convert, defstruct
 
-from fpstream.kinds import KINDS, LEADING_KINDS, Kind
+from fpstream.kinds import LEADING_KINDS, SENT_KINDS, Kind
 from fpstream.model import limits
 from fpstream.model.errors import BadMessageError
 from fpstream.model.numeric import Complex
 from fpstream.model.observations import Batch, Observation, Reading
+from fpstream.model.site import ToneSpacing
 from fpstream.wire.payloads import Parser, is_id
 from fpstream.wire.raw import FIELD_TYPES, NEEDS, Format, OnBad, Unpacker, sectors_of, seq_in, snapshots_of, time_in
 
@@ -27,6 +28,7 @@ class RawBatch(_Lists, gc=False):  # type: ignore[misc, call-arg]
     iq: memoryview | None = None
     shape: tuple[int, int, int] | None = None
     format: Format = "cf32_le"
+    tone_spacing_hz: ToneSpacing | None = None
 
 
 parse_batch = Parser(RawBatch)
@@ -45,8 +47,9 @@ def unpack_batch(raw: RawBatch, ap: int, received_s: float, unpacker: Unpacker, 
     seqs = raw.seq or [None] * count
     readings = [Reading(device, seq_in(seq), []) for device, seq in zip(raw.devices, seqs, strict=True)]
     batch = Batch(ap, received_s, readings, _snapshots(raw, ap, unpacker), _newest_time(raw, readings))
+    batch.tone_spacing_hz = raw.tone_spacing_hz
     faults = {n: bad_id(device) for n, device in enumerate(raw.devices) if type(device) is not str or not is_id(device)}
-    for kind in KINDS:
+    for kind in SENT_KINDS:
         if entries := getattr(raw, kind.name):
             faults |= _add_sweeps(batch, kind, entries) if kind.is_sweep else _add_values(batch, kind, entries)
             if kind.sd_name and (sds := getattr(raw, kind.sd_name)):
@@ -126,4 +129,11 @@ def _add_sweeps(batch: Batch, kind: Kind, entries: list[Any]) -> Faults:
 def _without(batch: Batch, faults: Faults) -> Batch:
     good = [n for n in range(len(batch.readings)) if n not in faults]
     snapshots = batch.snapshots[good] if batch.snapshots is not None and good else None
-    return Batch(batch.ap, batch.received_s, [batch.readings[n] for n in good], snapshots, batch.t)
+    return Batch(
+        batch.ap,
+        batch.received_s,
+        [batch.readings[n] for n in good],
+        snapshots,
+        batch.t,
+        tone_spacing_hz=batch.tone_spacing_hz,
+    )

@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from msgspec import Meta, defstruct
 
-from fpstream.kinds import KINDS, LEADING_KINDS, Kind
+from fpstream.kinds import KINDS, LEADING_KINDS, SENT_KINDS, Kind
 from fpstream.model import limits
 from fpstream.model.errors import BadMessageError
 from fpstream.model.numeric import Complex
 from fpstream.model.observations import Batch, Observation, Reading
-from fpstream.model.site import AccessPoint
+from fpstream.model.site import AccessPoint, ToneSpacing
 
 Size = Annotated[int, Meta(ge=0, lt=1 << 31)]
 Format = Literal["cf32_le", "ci16_le"]
@@ -33,8 +33,8 @@ def value_type(kind: Kind) -> Any:
     return Annotated[list[value | None], Meta(max_length=limits.MAX_SECTORS)] if kind.is_sweep else value
 
 
-FIELD_TYPES: dict[str, Any] = {kind.name: value_type(kind) for kind in KINDS}
-FIELD_TYPES |= {kind.sd_name: Annotated[float, Meta(ge=0, le=kind.most_sd)] for kind in KINDS if kind.sd_name}
+FIELD_TYPES: dict[str, Any] = {kind.name: value_type(kind) for kind in SENT_KINDS}
+FIELD_TYPES |= {kind.sd_name: Annotated[float, Meta(ge=0, le=kind.most_sd)] for kind in SENT_KINDS if kind.sd_name}
 _Values: Any = defstruct("_Values", [(name, its | None, None) for name, its in FIELD_TYPES.items()], gc=False)
 _leading_values = attrgetter(*(kind.name for kind in LEADING_KINDS))
 _NO_VALUES = (None,) * len(LEADING_KINDS)
@@ -44,6 +44,7 @@ class RawReading(_Values, gc=False, omit_defaults=True):  # type: ignore[misc, c
     iq: bytes | None = None
     shape: tuple[Size, Size] | None = None
     format: Format = "cf32_le"
+    tone_spacing_hz: ToneSpacing | None = None
 
     def __post_init__(self) -> None:
         if self.beams is not None and self.beams.count(None) == len(self.beams):  # type: ignore[has-type]
@@ -56,7 +57,7 @@ class RawReading(_Values, gc=False, omit_defaults=True):  # type: ignore[misc, c
         """Whether it would be a reading without its snapshots."""
         return bool(_leading_values(self) != _NO_VALUES)
 
-    def observations(self, ap: int, kinds: tuple[Kind, ...] = KINDS) -> list[Observation]:
+    def observations(self, ap: int, kinds: tuple[Kind, ...] = SENT_KINDS) -> list[Observation]:
         found = []
         for kind in kinds:
             if (value := getattr(self, kind.name)) is None:
@@ -145,8 +146,10 @@ class Unpacker:
         snapshots = None if raw.iq is None else self.usable(ap, snapshots_of(raw.iq, raw.shape, raw.format))
         if snapshots is None and not raw.has_values:
             return None
-        observations = raw.observations(ap, KINDS if snapshots is None else NOT_FROM_SNAPSHOTS)
-        return Batch(ap, received_s, [Reading(device, seq, observations)], snapshots, t)
+        observations = raw.observations(ap, SENT_KINDS if snapshots is None else NOT_FROM_SNAPSHOTS)
+        return Batch(
+            ap, received_s, [Reading(device, seq, observations)], snapshots, t, tone_spacing_hz=raw.tone_spacing_hz
+        )
 
 
 def as_sent(batch: Batch, row: int) -> RawReading | None:
@@ -156,4 +159,9 @@ def as_sent(batch: Batch, row: int) -> RawReading | None:
     if batch.snapshots is None:
         return RawReading(**fields_of(observations))
     own = fields_of(observation for observation in observations if not KINDS[observation.kind].comes_from_snapshots)
-    return RawReading(**own, iq=batch.snapshots[row].tobytes(), shape=batch.snapshots[row].shape)
+    return RawReading(
+        **own,
+        iq=batch.snapshots[row].tobytes(),
+        shape=batch.snapshots[row].shape,
+        tone_spacing_hz=batch.tone_spacing_hz,
+    )

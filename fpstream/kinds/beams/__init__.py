@@ -39,6 +39,7 @@ BEAMS = Beams(
     out_of_range_advice="A sector's power is in dB",
     mapped_by=None,
     is_sweep=True,
+    leaves_a_line=True,
     stray_density=0.01,
     correlation=0.02,  # between features
     correlation_steps=(0.005, 0.02, 0.06, 0.15),

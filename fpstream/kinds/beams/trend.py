@@ -12,14 +12,14 @@ from fpstream.kinds.kind import ApFit, ApSurvey, Measured, Patch, Residuals
 from fpstream.kinds.paths import planes
 from fpstream.model.maths import group_means, repeat_squares
 from fpstream.model.numeric import Index, Real, Records
-from fpstream.model.places import MIN_REPEATS, Places, repeat_weight
+from fpstream.model.places import FOLDS, MIN_REPEATS, Places, repeat_weight
 
 MAX_FEATURES = 32
 MIN_PLACES, MIN_SECTORS = 3, 2
 FIT_SWEEPS = 3000  # more only cost time
-LEAST_ROUNDING = 0.05  # of the errors' covariance towards one that is the same for all sectors
-LEAST_ERROR = 1e-3  # the variance of a sector, at a contrast of 1
-LEAST_VARIANCE = 1e-3
+LEAST_ROUNDING = 0.2  # of the errors' covariance towards one that is the same for all sectors
+LEAST_ERROR = 0.05  # the variance of a sector from one day or device to another, at a contrast of 1
+LEAST_VARIANCE = 0.1  # of a feature, for the same reason
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +63,9 @@ def fit_trend(survey: ApSurvey, places: Places) -> BeamTrend | None:
 
     pattern, errors = None, _from_the_neighbours(places, place, member, forms)
     if survey.ap.position:
-        pattern, errors = fit_pattern(survey.pose, points, forms, weight, places.fold[place[member]])
+        # Single places are held out. The usual blocks would hide a whole lobe near the AP, and ask for blunt patterns.
+        fold = np.random.default_rng(0).permutation(len(place))[member] % FOLDS
+        pattern, errors = fit_pattern(survey.pose, points, forms, weight, fold)
     weights = _telling_weights(forms, errors, weight, len(place))
     pattern = pattern and pattern._replace(at_knots=pattern.at_knots @ weights)
 

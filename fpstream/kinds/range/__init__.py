@@ -37,6 +37,7 @@ RANGE = Range(
     name="range",
     limits=(-100.0, 1000.0),
     out_of_range_advice='Ranges are in metres. If it means "not heard", name it with --not-heard',
+    leaves_a_line=True,
     most_sd=1000.0,
     stray_density=STRAY_DENSITY,
     correlation_steps=(0.0, 0.15, 0.5),

@@ -1,9 +1,9 @@
 """Completes each path's share of the power by SLR, and lays the echoes out for the map."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
-from msgspec.structs import astuple
 
 from fpstream.mapping.echoes.angles import add_echo_angles
 from fpstream.mapping.echoes.explanation import LEAST_POWER
@@ -11,7 +11,7 @@ from fpstream.mapping.echoes.optics import EchoFit, Optics
 from fpstream.mapping.slr import Sheet
 from fpstream.mapping.slr_tuning import SlrTuning
 from fpstream.model.numeric import Real, Records
-from fpstream.radiomap.echoes import Antenna, Echoes, Image
+from fpstream.radiomap.echoes import Echoes, EchoesOfAp, Image
 from fpstream.radiomap.grid import Grid, Window
 from fpstream.radiomap.map import RadioMap
 
@@ -22,30 +22,14 @@ UNEXPLAINED = 0.2  # of an amplitude's variance over the floor, which no path is
 
 def with_echoes(radio_map: RadioMap, fits: Mapping[int, EchoFit]) -> RadioMap:
     """The map's angles are changed in place."""
-    none, grid = Echoes.none(len(radio_map.header.ap_ids)), radio_map.header.grid
-    antennas, elements, images, shares = none.antennas, [none.elements], [none.images], [none.shares]
+    grid, parts = radio_map.header.grid, {}
     for ap, fit in fits.items():
         floor_index = grid.floors.index(fit.floor) if fit.floor in grid.floors else -1
-        if not len(fit.xy) or floor_index not in radio_map.floor_indices(ap):
-            continue
-        its_images, its_shares = images_of(fit.optics), _completed(grid, radio_map.window(floor_index, ap), fit)
-        add_echo_angles(radio_map, ap, fit, its_shares[..., :-1])
-        antenna = Antenna(
-            floor_index=floor_index,
-            first_element=sum(map(len, elements)),
-            elements=len(fit.elements),
-            first_image=sum(map(len, images)),
-            images=len(its_images),
-            first_share=sum(map(len, shares)),
-        )
-        antennas[ap] = astuple(antenna)
-        elements.append(fit.elements.astype(np.float32))
-        images.append(its_images)
-        shares.append(its_shares.astype(np.float32).ravel())
-    echoes = Echoes(
-        antennas, np.concatenate(elements), np.concatenate(images).view(none.images.dtype), np.concatenate(shares)
-    )
-    return RadioMap(radio_map.header, radio_map.cells, echoes)
+        if len(fit.xy) and floor_index in radio_map.floor_indices(ap):
+            shares = _completed(grid, radio_map.window(floor_index, ap), fit)
+            add_echo_angles(radio_map, ap, fit, shares[..., :-1])
+            parts[ap] = EchoesOfAp(floor_index, fit.elements, images_of(fit.optics), shares)
+    return replace(radio_map, echoes=Echoes.of(len(radio_map.header.ap_ids), parts))
 
 
 def images_of(optics: Optics) -> Records:

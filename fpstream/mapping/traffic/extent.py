@@ -37,7 +37,7 @@ class Extent(NamedTuple):
         grid, cells = radio_map.header.grid, radio_map.cells
         log_chance = -(self._outside_m(grid.nodes(grid.whole)) / self.tails_m).sum(axis=(-2, -1))
         log_prior = cells.log_prior + np.log(np.maximum(np.exp(log_chance) + LEAST_CHANCE, cells.support))
-        return RadioMap(radio_map.header, cells._replace(log_prior=log_prior.astype(np.float32)), radio_map.echoes)
+        return radio_map.with_cells(log_prior=log_prior.astype(np.float32))
 
     def _outside_m(self, xy: Real) -> Real:
         """(..., 2, 2)"""

@@ -13,6 +13,7 @@ from math import dist, inf
 import numpy as np
 from msgspec import Struct
 
+from fpstream.kinds import DELAYS
 from fpstream.kinds.kind import ApFit
 from fpstream.model.fixes import Fix
 from fpstream.model.limits import MAX_APS, traffic_scans
@@ -90,6 +91,7 @@ class TrafficSample:
         if not chosen:
             return
         scans = transmissions.scans.take(np.array([row for row, _, _ in chosen]))
+        scans = scans.keep(scans.kind != DELAYS.number)  # they rest on today's gains, and teach nothing
         for (_, fix, owner), (observations, signals) in zip(chosen, _as_bytes(scans), strict=True):
             self._keep(_Kept(owner, self._added, observations, signals, gains, (fix.vx, fix.vy), absent))
         for ap in scans.ap[scans.opens_reading & ~np.isnan(scans.value)].tolist():

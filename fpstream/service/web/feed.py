@@ -5,9 +5,10 @@ import math
 import time
 from typing import Any
 
-from fpstream.kinds import AOA
+from fpstream.kinds import AOA, RANGE
 from fpstream.kinds.kind import ApFit
 from fpstream.model.antenna import line_axis
+from fpstream.model.building import Building
 from fpstream.model.errors import BadMessageError
 from fpstream.model.fixes import Fix
 from fpstream.model.observations import Batch
@@ -32,7 +33,7 @@ class Feed:
         self._truth: dict[str, tuple[float, float]] = {}
         self._true_at_fix: dict[str, tuple[float, float]] = {}
         self._chosen: dict[str, float] = {}  # the device that each viewer has picked, and when they last asked
-        self._angles: dict[str, dict[int, tuple[float, float]]] = {}  # of those: AP -> aoa, and when
+        self._seen: dict[str, dict[tuple[int, int], tuple[float, float]]] = {}  # of those: AP, kind -> value, and when
         self._heard: dict[str, None] = {}  # devices that can be surveyed with, though they have no fix yet
         daemon.positioning.on_results.append(self._note_fixes)
         daemon.positioning.on_batches.append(self._note_readings)
@@ -60,11 +61,18 @@ class Feed:
                 "floor": ap.floor,
                 "line": line_axis(ap.array) is not None,
                 "reflectors": fit.reflectors,
+                "range_offset_m": fit.range_offset_m or 0.0,
             }
             for ap, fit in zip(mounted, fits, strict=True)
         ]
         plans = [{"floor": plan.floor, "bounds": plan.bounds or bounds} for plan in config.plans]
-        site = {"bounds": bounds, "floors": sorted(floors), "device_height_m": config.site_table.device_height_m}
+        site: dict[str, Any] = {
+            "bounds": bounds,
+            "floors": sorted(floors),
+            "device_height_m": config.site_table.device_height_m,
+        }
+        building = Building.of(config.site)
+        site["levels"] = {floor: (float(building.elevation_m(floor)), int(building.storey(floor))) for floor in floors}
         site["settling_s"] = adapters.smoothing_s(config)
         return site | {"aps": aps, "zones": config.zones, "outlines": config.floors, "plans": plans}
 
@@ -72,7 +80,8 @@ class Feed:
         daemon, now_s, unix_s = self._daemon, time.monotonic(), time.time()
         recent = [(device, at_s) for device, at_s in self._chosen.items() if now_s - at_s < BEARING_S]
         self._chosen = dict(recent[-MAX_VIEWERS:]) | {chosen: now_s}
-        self._angles = {device: self._angles.get(device, {}) for device in self._chosen}
+        self._seen = {device: self._seen.get(device, {}) for device in self._chosen}
+        seen = {key: value for key, (value, at_s) in self._seen[chosen].items() if now_s - at_s < BEARING_S}
         shown = list(self._fixes.values())[:MAX_SHOWN]
         return {
             "connected": daemon.connected,
@@ -82,12 +91,25 @@ class Feed:
             "rebuilding": bool(daemon.keeper and daemon.keeper.rebuilding),
             "devices": len(self._fixes),
             "fixes": [
-                (f.device, f.x, f.y, f.floor, *f.cov[0], f.cov[1][1], f.r95_m, round(unix_s - f.t, 1), f.zones)
+                (
+                    f.device,
+                    f.x,
+                    f.y,
+                    f.floor,
+                    *f.cov[0],
+                    f.cov[1][1],
+                    f.r95_m,
+                    round(unix_s - f.t, 1),
+                    f.zones,
+                    f.z,
+                    f.z_sd,
+                )
                 for f in shown
             ],
             "unplaced": [device for device in self._heard if device not in self._fixes],
             "truth": self._true_at_fix,
-            "bearings": [(ap, aoa) for ap, (aoa, at_s) in self._angles[chosen].items() if now_s - at_s < BEARING_S],
+            "bearings": [(ap, value) for (ap, kind), value in seen.items() if kind == AOA.number],
+            "ranges": [(ap, value) for (ap, kind), value in seen.items() if kind == RANGE.number],
             "marks": {device: len(collection.scans) for device, collection in daemon.marks.open.items()},
         }
 
@@ -108,9 +130,8 @@ class Feed:
             if not self._daemon.pipeline.map and len(self._heard) < MAX_SHOWN:
                 self._heard |= dict.fromkeys(reading.device for reading in batch.readings)
             for reading in batch.readings:
-                for observation in reading.observations if reading.device in self._angles else ():
-                    if observation.kind == AOA.number:
-                        self._angles[reading.device][batch.ap] = observation.value, batch.received_s
+                for observation in reading.observations if reading.device in self._seen else ():
+                    self._seen[reading.device][batch.ap, observation.kind] = observation.value, batch.received_s
 
     def _note_truth(self, _topic: str, payload: bytes) -> None:
         with contextlib.suppress(BadMessageError):

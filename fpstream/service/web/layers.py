@@ -6,29 +6,35 @@ from typing import Any
 import numpy as np
 
 from fpstream.estimators.error_bound import expected_error_m
-from fpstream.kinds import AOA, RSSI
-from fpstream.radiomap.map import RadioMap, likeliest_mean
+from fpstream.kinds import AOA, BEAMS, RANGE, RSSI
+from fpstream.model.numeric import Real
+from fpstream.radiomap.labelled import chance_of_hearing, expected, labelled
+from fpstream.radiomap.map import RadioMap
 
 MAX_SIDE = 300  # cells: about as fine as a phone shows
 SHOWN_CHANCE = 0.1  # of being heard, below which an RSSI is not worth drawing
+KIND_OF = {"rssi": RSSI, "angle": AOA, "range": RANGE, "sweep": BEAMS}
+NAMES = "coverage", "error", *KIND_OF
 
 
 def layer(radio_map: RadioMap, name: str, floor: int, ap: int) -> dict[str, Any] | None:
-    """One of "coverage", "error", "rssi" and "angle", as columns of values with null where there is none."""
+    """As columns of values, with null where there is none."""
     grid = radio_map.header.grid
     if floor not in grid.floors:
         return None
-    floor_index, values = grid.floors.index(floor), np.full(grid.whole.shape, np.nan)
-    if name == "coverage":
-        values[:] = 100 * radio_map.cells.support[floor_index]
-    elif name == "error":
-        values[:] = expected_error_m(radio_map)[floor_index]
-    else:
-        paths = radio_map.paths(floor_index, ap, RSSI if name == "rssi" else AOA)
-        if not paths.size:
-            return None
-        is_shown = (name == "angle") | (radio_map.hearing(floor_index, ap)["log_heard"] > np.log(SHOWN_CHANCE))
-        values[radio_map.window(floor_index, ap).slices] = np.where(is_shown, likeliest_mean(paths), np.nan)
-    values[~np.isfinite(radio_map.cells.log_prior[floor_index])] = np.nan
+    values = labelled(radio_map, _values(radio_map, name, ap)).values[grid.floors.index(floor)]
+    if np.isnan(values).all():
+        return None
     stride = math.ceil(max(values.shape) / MAX_SIDE)
     return {"bounds": grid.bounds, "values": values[::stride, ::stride].round(2).tolist()}
+
+
+def _values(radio_map: RadioMap, name: str, ap: int) -> Real:
+    if name == "coverage":
+        return 100 * radio_map.cells.support
+    if name == "error":
+        return expected_error_m(radio_map)
+    values = expected(radio_map, ap, KIND_OF[name])
+    if name == "sweep":  # its most telling feature
+        return values[..., 0] if values.size else np.full(values.shape[:-1], np.nan)
+    return np.where(chance_of_hearing(radio_map, ap) > SHOWN_CHANCE, values, np.nan) if name == "rssi" else values

@@ -122,7 +122,7 @@ async def listen(daemon: Daemon) -> AsyncIterator[None]:
     routes, (host, port) = Routes(daemon), daemon.config.http.address
     app = web.Application(middlewares=[routes.guard], client_max_size=1 << 16)
     gets = {"/healthz": routes.health, "/metrics": routes.metrics, "/api/site": routes.site, "/api/live": routes.live}
-    gets |= {"/api/layer/{name:coverage|error|rssi|angle}": routes.layer} | dict.fromkeys(PAGE, routes.page)
+    gets |= {f"/api/layer/{{name:{'|'.join(layers.NAMES)}}}": routes.layer} | dict.fromkeys(PAGE, routes.page)
     app.add_routes([web.get(path, handler) for path, handler in gets.items()])
     app.add_routes([web.get(r"/api/plan/{number:\d+}", routes.plan), web.post("/api/mark", routes.mark)])
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)

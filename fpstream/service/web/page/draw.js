@@ -2,6 +2,7 @@
 
 const CHI2_95 = 5.991;
 const MAX_LABELS = 40;
+const CLOSED = "#cbd5e1";
 const RAMP = [[255, 247, 214], [127, 205, 187], [44, 90, 160]];
 
 export const toPixels = (view, x, y) => [view.left + x * view.scale, view.bottom - y * view.scale];
@@ -37,6 +38,7 @@ export function draw(pen, view, scene) {
   for (const plan of scene.plans) if (plan.floor === floor) pen.drawImage(plan.image, ...box(view, plan.bounds));
   if (scene.layer) pen.drawImage(scene.layer.image, ...box(view, scene.layer.bounds));
   drawGrid(pen, view, site.bounds);
+  drawOutline(pen, view, scene);
   for (const zone of site.zones) {
     if (zone.floor !== floor) continue;
     path(pen, view, [...zone.polygon, zone.polygon[0]]);
@@ -87,6 +89,22 @@ function drawGrid(pen, view, [x0, y0, x1, y1]) {
   paint(pen, null, "#64748b");
 }
 
+/** Greys out where nobody can be. */
+function drawOutline(pen, view, { site, floor }) {
+  const { outline, keep_out: keepOut = [] } = site.outlines.find((table) => table.number === floor) ?? {};
+  if (outline) {
+    path(pen, view, [...outline, outline[0]]);
+    paint(pen, null, "#334155", 2);
+    pen.rect(...box(view, site.bounds));
+    pen.fillStyle = CLOSED;
+    pen.fill("evenodd");
+  }
+  for (const corners of keepOut) {
+    path(pen, view, [...corners, corners[0]]);
+    paint(pen, CLOSED, "#334155");
+  }
+}
+
 /** Each AP's own, so that a wall which several have found looks darker. */
 function drawReflectors(pen, view, { site, floor }) {
   for (const { start, end } of site.aps.flatMap((ap) => (ap.floor === floor ? ap.reflectors : []))) {
@@ -102,18 +120,29 @@ function drawAps(pen, view, { site, floor, live, chosen }) {
     const turn = ((ap.heading + degrees) * Math.PI) / 180;
     return [ap.at[0] + metres * Math.cos(turn), ap.at[1] + metres * Math.sin(turn)];
   };
+  // A mezzanine is in view of its hall's APs.
+  const isInView = (ap) => ap?.at && site.levels[ap.floor]?.[1] === site.levels[floor][1];
+  const above = (ap) => site.levels[ap.floor][0] + ap.at[2] - site.levels[floor][0] - (fix?.[10] ?? site.device_height_m);
+  for (const [number, range] of live.ranges) {
+    const ap = site.aps[number];
+    if (!isInView(ap)) continue;
+    const radius = Math.sqrt(Math.max(Math.max(range - ap.range_offset_m, 0) ** 2 - above(ap) ** 2, 0));
+    pen.beginPath();
+    pen.arc(...toPixels(view, ...ap.at), radius * view.scale, 0, 2 * Math.PI);
+    paint(pen, null, "#9333ea77");
+  }
   for (const [number, aoa] of live.bearings) {
     const ap = site.aps[number];
-    if (!ap?.at || ap.heading === null || ap.floor !== floor) continue;
+    if (!isInView(ap) || ap.heading === null) continue;
     const range = fix ? Math.hypot(fix[1] - ap.at[0], fix[2] - ap.at[1]) : 10;
     // A line array measures a cone; this is where the cone meets the devices' height, at the fix's range.
-    const slant = Math.hypot(range, ap.at[2] - site.device_height_m) / range;
+    const slant = Math.hypot(range, above(ap)) / range;
     const sine = Math.max(-1, Math.min(1, Math.sin((aoa * Math.PI) / 180) * slant));
     path(pen, view, [ap.at, along(ap, ap.line ? (Math.asin(sine) * 180) / Math.PI : aoa, range + 1.5)]);
     paint(pen, null, "#9333ea77");
   }
   for (const ap of site.aps) {
-    if (!ap.at || ap.floor !== floor) continue;
+    if (!isInView(ap)) continue;
     const colour = faulty.has(ap.id) ? "#c62828" : "#1c2430", [x, y] = toPixels(view, ...ap.at);
     pen.beginPath();
     if (ap.heading !== null) {

@@ -4,12 +4,13 @@ import { draw, fitted, heatMap, toMetres, toPixels } from "./draw.js";
 
 const POLL_MS = 150;
 const TRAIL_POINTS = 8000; // over all devices
-const UNITS = { coverage: "%", error: " m", rssi: " dBm", angle: "°" };
+const UNITS = { coverage: "%", error: " m", rssi: " dBm", angle: "°", range: " m", sweep: "" };
 
 const $ = (id) => document.getElementById(id);
 const canvas = $("map");
 const scene = { site: null, live: null, plans: [], trails: new Map(), layer: null };
 const settling = () => (scene.site.settling_s ? `, also for the first ${scene.site.settling_s} s, in which readings settle` : "");
+const skipped = JSON.parse(sessionStorage.skipped ?? "[]"); // suggested places
 let view = null, siteKey = "", drawing = false, recording = "";
 
 if (location.hash.startsWith("#token=")) {
@@ -51,7 +52,7 @@ async function loadSite(withPlans) {
 
 async function loadLayer() {
   const name = $("layer").value, query = new URLSearchParams({ floor: $("floor").value, ap: $("ap").value });
-  $("ap-choice").hidden = name !== "rssi" && name !== "angle";
+  $("ap-choice").hidden = !["rssi", "angle", "range", "sweep"].includes(name);
   const layer = name in UNITS && (await call(`layer/${name}?${query}`, { timeout: 30000 }).then((r) => r.json(), () => null));
   if (name !== $("layer").value) return;
   scene.layer = layer && heatMap(layer);
@@ -93,7 +94,7 @@ function show(live) {
   fill($("devices"), "option", [...live.fixes.map(([id]) => id), ...live.unplaced].sort());
   const fix = live.fixes.find(([id]) => id === $("device").value.trim());
   $("details").textContent = fix
-    ? `(${fix[1].toFixed(2)}, ${fix[2].toFixed(2)}) ± ${fix[7].toFixed(2)} m on floor ${fix[3]}${fix[9].length ? `, in ${fix[9].join(", ")}` : ""}`
+    ? `(${fix[1].toFixed(2)}, ${fix[2].toFixed(2)}) ± ${fix[7].toFixed(2)} m on floor ${fix[3]}, ${fix[10].toFixed(2)} ± ${(2 * fix[11]).toFixed(2)} m up${fix[9].length ? `, in ${fix[9].join(", ")}` : ""}`
     : "";
   if (recording) $("outcome").textContent = `Stand still${settling()}: ${live.marks[recording] ?? 0} samples so far…`;
   const error = status.held_out_error_m, waiting = status.samples - status.map_samples;
@@ -104,7 +105,7 @@ function show(live) {
 }
 
 function star() {
-  const done = ([x, y, floor]) => scene.site.places.some((p) => p[2] === floor && Math.hypot(p[0] - x, p[1] - y) < 1);
+  const done = ([x, y, floor]) => [...scene.site.places, ...skipped].some((p) => p[2] === floor && Math.hypot(p[0] - x, p[1] - y) < 1);
   return scene.live?.status.next_places.find((place) => !done(place));
 }
 
@@ -189,6 +190,14 @@ $("suggest").onclick = () => {
   else $("outcome").textContent = "The next suggestions come with the next map.";
   loadLayer();
 };
+$("skip").onclick = () => {
+  const next = star();
+  if (next) skipped.push(next);
+  sessionStorage.skipped = JSON.stringify(skipped);
+  $("x").value = $("y").value = "";
+  $("outcome").textContent = star() ? "" : "The next suggestions come with the next map.";
+  redraw();
+};
 $("record").onclick = async () => {
   const device = $("device").value.trim(), seconds = +$("seconds").value;
   if (!device || !$("x").value || !$("y").value) {
@@ -197,6 +206,7 @@ $("record").onclick = async () => {
   }
   const id = `page-${crypto.getRandomValues(new Uint32Array(2)).join("-")}`;
   const mark = { id, device, seconds, x: +$("x").value, y: +$("y").value, floor: +$("floor").value, session: $("session").value };
+  if ($("z").value) mark.z = +$("z").value;
   [recording, $("record").disabled] = [device, true];
   const ack = await call("mark", { body: JSON.stringify(mark), timeout: 1000 * (seconds + 60) })
     .then((response) => response.json())
