@@ -27,7 +27,7 @@ FAINTEST_DIRECT = 0.02  # of the strongest's power
 DIRECT_OVER_OTHERS = 4.0
 NOISE_DEVIATIONS = 8.0
 
-LEAST_SNR, FAINTEST_PATH = 12.0, 3e-3  # of a path that is kept: over all the samples; beside the strongest
+LEAST_SNR, FAINTEST_PATH = 20.0, 3e-3  # of a path that is kept: over all the samples; beside the strongest
 SWEEPS = 2
 MOST_TURN_RAD = 0.5  # RMS across the array or the band, in one step
 

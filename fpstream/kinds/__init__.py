@@ -12,13 +12,7 @@ from fpstream.kinds.rssi import RSSI
 
 __all__ = ["AOA", "BEAMS", "DELAYS", "ELEVATION", "KINDS", "LEADING_KINDS", "RANGE", "RSSI", "SENT_KINDS", "Kind"]
 
-KINDS: tuple[Kind, ...] = (
-    RSSI,
-    AOA,
-    ELEVATION,
-    RANGE,
-    BEAMS,
-    DELAYS,
-)  # in the order of their `number`; add a new one at the end
+# In the order of their `number`; add a new one at the end.
+KINDS: tuple[Kind, ...] = (RSSI, AOA, ELEVATION, RANGE, BEAMS, DELAYS)
 SENT_KINDS = tuple(kind for kind in KINDS if kind.is_sent)
 LEADING_KINDS = tuple(kind for kind in KINDS if kind.lead is kind)  # any one of these makes a reading

@@ -31,7 +31,7 @@ STRETCHES = 16  # a place's samples are drawn from this many parts of its record
 
 MAX_TUNING_READINGS = 12_000  # bounds the time that one trial of the weights takes
 HEARING_STEPS = {"silence_weight": (0.05, 0.15, 0.3, 0.6, 1.0), "heard_weight": (0.1, 0.3, 0.6, 1.0)}
-DELAY_STEPS = 0.0, 0.3, 0.6, 1.0
+DELAY_STEPS = 0.0, 0.2, 0.4, 0.8
 WALKWAY_STEPS = 0.02, 0.05, 0.2, 1.0
 ECHO_STEPS = 0.15, 0.3, 0.6
 WILD_QUANTILE, WILD_FACTOR = 0.9, 3.0  # errors count up to this multiple of that quantile: one miss must not decide
