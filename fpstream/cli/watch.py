@@ -13,10 +13,24 @@ from rich.text import Text
 from fpstream.cli.client import Client
 from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, Positive, run_until_stopped, say, table
 from fpstream.config.schema import Config
-from fpstream.model.fixes import Fix
 from fpstream.storage.config_file import load_config
 
 COLUMNS = ["device", "x", "y", "floor", "r95, m", "m/s", "APs", "zones", "age, s"]
+
+
+class Fix(msgspec.Struct):
+    """Only the fields that are shown."""
+
+    device: str
+    t: float
+    x: float
+    y: float
+    floor: int
+    r95_m: float
+    aps: list[str]
+    vx: float
+    vy: float
+    zones: list[str]
 
 
 def watch(config: ConfigFile = DEFAULT_CONFIG, *, device: str | None = None, seconds: Positive | None = None) -> None:

@@ -23,6 +23,7 @@ MAX_STEPS, SETTLED_M = 3, 0.2  # a scan is located again while its height change
 DOUBTS = 0.35, 0.12, 0.04  # of the height in each round of the search, as shares of the highest
 FROM_THE_MAP = 0.02  # of the way from the height that it was calibrated at: the error that this adds
 SEEN_M = 0.8  # a height in more doubt than this is not taken from the scan
+WITHIN_REACH_M = 1.0  # the hint's doubt in the z that is reported: a tag may be on the floor or held up high
 UNDER_A_DECK_M = 0.15  # no device is this close under a mezzanine: it lies on it
 
 
@@ -57,11 +58,14 @@ class WithHeight:
             if not len(off := np.flatnonzero(np.abs(heights_m - rows["z_m"]) > SETTLED_M)):
                 break
             self._locate_again(scans, hints, off, heights_m[off], estimates)
-        rows["z_m"], rows["z_variance"] = self._believed(rows, hinted_m, is_seen, is_elsewhere)
-        rows["z_variance"] += is_seen * (FROM_THE_MAP * (rows["z_m"] - self._map.header.heights.plane_m)) ** 2
+        _, variance = self._believed(rows, hinted_m, is_seen, is_elsewhere)
+        spread_m = np.where(is_seen, WITHIN_REACH_M, HEIGHT_SPREAD_M)
+        rows["z_m"], rows["z_variance"] = self._believed(rows, hinted_m, is_seen, is_elsewhere, spread_m)
+        of_the_map = is_seen * (FROM_THE_MAP * (rows["z_m"] - self._map.header.heights.plane_m)) ** 2
+        rows["z_variance"] += of_the_map
         height["is_seen"] = is_seen & (height["information"] > self._scale / SEEN_M**2)
         drift = Vector(height["drift_x"], height["drift_y"])
-        beyond_the_maps = np.maximum(rows["z_variance"] - HEIGHT_SPREAD_M**2, 0)
+        beyond_the_maps = np.maximum(variance + of_the_map - HEIGHT_SPREAD_M**2, 0)
         store(rows["cov"], plus(symmetric_of(rows["cov"]), times(beyond_the_maps, outer(drift))))
         return estimates
 
@@ -102,12 +106,14 @@ class WithHeight:
             estimates.rows[chosen], estimates.floor_chance[chosen] = again.rows, again.floor_chance
             estimates.residuals[np.isin(scans.owner, chosen)] = again.residuals
 
-    def _believed(self, rows: Records, hinted_m: Real, is_seen: Mask, is_elsewhere: Mask) -> tuple[Real, Real]:
+    def _believed(
+        self, rows: Records, hinted_m: Real, is_seen: Mask, is_elsewhere: Mask, spread_m: Real | float = HEIGHT_SPREAD_M
+    ) -> tuple[Real, Real]:
         """The mean and the variance of the height, under the mixture of the two priors."""
         information, pull = (is_seen * rows["height"][name] / self._scale for name in ("information", "pull"))
         loose = 1 / (information + 12 / self._highest_m**2)
         free_m = rows["z_m"] + loose * pull
-        off_m, apart = free_m - hinted_m, loose + HEIGHT_SPREAD_M**2
+        off_m, apart = free_m - hinted_m, loose + spread_m**2
         near = np.exp(-0.5 * off_m**2 / apart) / np.sqrt(math.tau * apart)
         is_sharp = information > SEEN_M**-2  # else the scan says nothing of which prior holds
         elsewhere = np.where(is_elsewhere, 1.0, is_sharp * ELSEWHERE_ODDS / (ELSEWHERE_ODDS + near * self._highest_m))

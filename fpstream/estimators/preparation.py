@@ -34,6 +34,9 @@ class Preparation:
             observations["variance"][told] = self._factor[whose] * (observations["variance"][told] - self._usual[whose])
         if self._codebooks:
             sectors, reading = _sectors(scans)
+            is_unmapped = ~np.isin(scans.ap[sectors], list(self._codebooks))
+            is_later = np.diff(reading, prepend=-1) == 0  # one sector stays, to show that the AP heard the device
+            observations["value"][sectors[is_unmapped & is_later]] = np.nan
             for ap in self._codebooks.keys() & set(scans.ap[sectors].tolist()):
                 is_its = scans.ap[sectors] == ap
                 self._to_features(observations, ap, sectors[is_its], reading[is_its])

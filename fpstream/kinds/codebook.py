@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from msgspec import Struct
 
-from fpstream.model.numeric import Real
+from fpstream.model.numeric import Index, Mask, Real
 
 ANY_GAIN_DB2 = 1e6
 FILLING_ROUNDS = 4
@@ -35,7 +35,7 @@ class Shapes(NamedTuple):
             covariance = np.atleast_2d(np.cov(filled.T, bias=True))
             ridge = (SECTOR_NOISE_SHARE + 1 / count) * np.trace(covariance) / sectors + LEAST_NOISE_DB2
             shapes = cls(filled.mean(axis=0), np.linalg.inv(covariance + ridge * np.eye(sectors) + ANY_GAIN_DB2))
-            filled = shapes._projected(sweeps_db, _centring(sectors)).value + shapes.mean_db
+            filled = shapes._filled(sweeps_db).value
         return shapes
 
     def forms(self, sweeps_db: Real) -> Real:
@@ -43,34 +43,47 @@ class Shapes(NamedTuple):
 
         A weak signal sinks into the noise, which flattens its shape and does little else to it.
         """
-        return _forms(self._projected(sweeps_db, _centring(len(self.mean_db))).value + self.mean_db)
+        return _forms(self._filled(sweeps_db).value)
 
     def features(self, sweeps_db: Real, weights: Real) -> Features:
         """The forms times the weights (S + 1, F)."""
-        sectors = len(self.mean_db)
-        value, variance = self._projected(sweeps_db, np.hstack([_centring(sectors), weights[:sectors]]))
-        shapes_db = value[:, :sectors] + self.mean_db
-        return Features(_forms(shapes_db) @ weights, variance[:, sectors:] / _contrast_db(shapes_db) ** 2)
+        shapes_db, variance = self._filled(sweeps_db, weights[:-1])
+        return Features(_forms(shapes_db) @ weights, variance / _contrast_db(shapes_db) ** 2)
 
-    def _projected(self, sweeps_db: Real, weights: Real) -> Features:
-        """(x − mean) W. With the precision Q, the missing part of x is −Q_mm⁻¹ Q_mo x_o, and its covariance Q_mm⁻¹."""
+    def _filled(self, sweeps_db: Real, weights: Real | None = None) -> Features:
+        """The shapes (N, S) with their gaps filled in, and the variance that the gaps add to shapes times weights."""
+        sectors = len(self.mean_db)
+        weights = np.zeros((sectors, 0)) if weights is None else weights
         is_missing, deviation = np.isnan(sweeps_db), sweeps_db - self.mean_db
         deviation = np.nan_to_num(deviation - np.nanmean(deviation, axis=1, keepdims=True))
-        value, variance = deviation @ weights, np.zeros((len(deviation), weights.shape[1]))
-        gaps = is_missing.sum(axis=1)
+        variance, gaps = np.zeros((len(deviation), weights.shape[1])), is_missing.sum(axis=1)
         for count in set(gaps.tolist()) - {0}:
+            fill = self._by_the_gaps if 2 * count <= sectors else self._by_the_known  # the smaller system
             alike = np.flatnonzero(gaps == count)
             for rows in np.split(alike, range(CHUNK, len(alike), CHUNK)):
-                missing = np.nonzero(is_missing[rows])[1].reshape(-1, count)
-                solved = np.linalg.solve(self.precision[missing[:, :, None], missing[:, None]], weights[missing])
-                pull = np.take_along_axis(deviation[rows] @ self.precision, missing, axis=1)
-                value[rows] -= np.einsum("nm,nmf->nf", pull, solved)
-                variance[rows] = np.einsum("nmf,nmf->nf", weights[missing], solved)
-        return Features(value, variance)
+                deviation[rows], variance[rows] = fill(deviation[rows], is_missing[rows], weights)
+        return Features(deviation - deviation.mean(axis=1, keepdims=True) + self.mean_db, variance)
+
+    def _by_the_gaps(self, deviation: Real, is_missing: Mask, weights: Real) -> Features:
+        """With the precision Q, the missing part of x is −Q_mm⁻¹ Q_mk x_k, and its covariance Q_mm⁻¹."""
+        missing = np.nonzero(is_missing)[1].reshape(len(deviation), -1)
+        pull = np.take_along_axis(deviation @ self.precision, missing, axis=1)
+        solved = np.linalg.solve(_blocks(self.precision, missing), np.dstack([pull, weights[missing]]))
+        np.put_along_axis(deviation, missing, -solved[..., 0], axis=1)
+        return Features(deviation, (weights[missing] * solved[..., 1:]).sum(axis=1))
+
+    def _by_the_known(self, deviation: Real, is_missing: Mask, weights: Real) -> Features:
+        """With the covariance C, x is C_·k C_kk⁻¹ x_k, and its covariance C − C_·k C_kk⁻¹ C_k·."""
+        known, covariance = np.nonzero(~is_missing)[1].reshape(len(deviation), -1), np.linalg.inv(self.precision)
+        given, linked = np.take_along_axis(deviation, known, axis=1), covariance @ weights
+        solved = np.linalg.solve(_blocks(covariance, known), np.dstack([given, linked[known]]))
+        np.put_along_axis(deviation, known, solved[..., 0], axis=1)
+        variance = (weights * linked).sum(axis=0) - (linked[known] * solved[..., 1:]).sum(axis=1)
+        return Features(deviation @ covariance.T, np.maximum(variance, 0))
 
 
-def _centring(sectors: int) -> Real:
-    return np.eye(sectors) - 1 / sectors
+def _blocks(matrix: Real, chosen: Index) -> Real:
+    return matrix[chosen[:, :, None], chosen[:, None]]
 
 
 def _contrast_db(shapes_db: Real) -> Real:

@@ -23,7 +23,7 @@ class Rescaling(Struct, frozen=True):
 
 def fit_rescaling(error: Real, own_variance: Real, stray_density: float) -> Rescaling | None:
     """The likeliest of the variances V (1 − share + share · own / usual). None if the AP hardly ever gives one."""
-    told = np.flatnonzero(own_variance > 0)
+    told = np.flatnonzero(own_variance > LEAST_VARIANCE**2)
     if len(told) < MIN_READINGS:
         return None
     told = np.random.default_rng(0).permutation(told)[:MAX_READINGS]

@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from fpstream.kinds import AOA, ELEVATION, KINDS
+from fpstream.kinds.angle.snapshots import own_variances
 from fpstream.kinds.angle.trend import AngleTrend
 from fpstream.kinds.kind import Viewpoint
 from fpstream.mapping.trends import FittedAp
@@ -38,11 +39,13 @@ def flattened(site: Site, scans: Scans, xy: Real, floor: Index, rise_m: Real) ->
     """As from the site's height. Those of an AP with no position stay as they are."""
     if not rise_m.any():
         return scans
-    scans = scans.without_signals(np.abs(rise_m[scans.owner]) > SAME_HEIGHT_M)
+    is_off, told = np.abs(rise_m[scans.owner]) > SAME_HEIGHT_M, own_variances(scans)
+    scans = scans.without_signals(is_off)
+    scans.observations["variance"][is_off] = told[is_off]  # or MUSIC's would now pass for the AP's own
     building, owner = Building.of(site), scans.owner
     for number, ap in enumerate(site.aps):
         its = np.flatnonzero(scans.ap == number) if ap.position else np.empty(0, int)
-        for kind in (KINDS[number] for number in set(scans.kind[its].tolist())):
+        for kind in map(KINDS.__getitem__, set(scans.kind[its].tolist())):
             chosen = its[scans.kind[its] == kind.number]
             rows, pose = owner[chosen], Pose.of(ap, site.device_height_m)
             plane_m = building.rise_m(floor[rows], ap.floor)

@@ -1,16 +1,12 @@
 """Where on each floor one can be: within its outline, and outside its keep-out areas."""
 
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fpstream.model.limits import MAX_COORDINATE_M
 from fpstream.model.numeric import Index, Mask, Real
 from fpstream.model.site import Bounds, FloorTable, Site
-
-if TYPE_CHECKING:
-    pass
 
 WALL_M = 1.0  # a survey place may lie this far outside, since neither it nor the drawing is exact
 INSET_M = 0.01  # a point that is moved onto a floor lands this far from the edge, so that rounding keeps it there

@@ -124,7 +124,7 @@ class Locator:
         if not kind and name != "heard":
             names = ", ".join([*OF_THE_SITE, "heard", *kinds])
             raise FpstreamError(f"there is no layer {name!r}. Use {names}, or one of the last with _sd.")
-        if ap not in self._index:
+        if not isinstance(ap, str) or ap not in self._index:
             raise FpstreamError(f"the layer {name!r} needs one of the site's APs, such as {self.aps[0]!r}.")
         if not kind:
             return labelled(radio_map, chance_of_hearing(radio_map, self._index[ap]))

@@ -52,6 +52,7 @@ def slr(grid: ArrayLike, rank: int | None = None, eta: float | None = None, lam:
     values = _numbers("grid", grid, float)
     if values.ndim != 2 or np.isinf(values).any() or np.isnan(values).all() or values.size > limits.MAX_GRID_NODES:
         raise FpstreamError(f"grid must have two dimensions, up to {limits.MAX_GRID_NODES} entries, and a known one.")
+    eta, lam = _number("eta", eta), _number("lam", lam)
     if (
         not (rank is None or rank in range(MAX_RANK + 1))
         or not (eta is None or 0 < eta < 1e9)
@@ -75,18 +76,27 @@ def crlb(config: str | Path, xy: ArrayLike, floor: int = 0, z: float | None = No
     if points.shape[-1:] != (2,) or not np.isfinite(points).all():
         raise FpstreamError(f"xy has the shape {points.shape}, or is not finite. Give [x, y], or an array of those.")
     try:
-        (assumed := Assumptions(**noise)).check()  # type: ignore[arg-type]
+        given = {name: _number(name, value) for name, value in noise.items() if value is not None}
+        (assumed := Assumptions(**given)).check()  # type: ignore[arg-type]
     except (TypeError, FpstreamError):
         raise FpstreamError("give angle_deg, rssi_db, range_sd_m, sweep_deg or range_m, each above 0.") from None
     if floor not in range(-limits.MAX_FLOOR, limits.MAX_FLOOR + 1) or not (rises_m := aps_over(site, int(floor))):
         raise FpstreamError(f"{config} has no AP with a position on floor {floor}.")
-    height_m = site.device_height_m if z is None else z
+    height_m = site.device_height_m if (z := _number("z", z)) is None else z
     fisher = Symmetric(
         *np.sum([fisher_at(ap, height_m + rise_m, points, assumed) for ap, rise_m in rises_m.items()], 0)
     )
     with np.errstate(divide="ignore", invalid="ignore"):
         xx, across, yy = np.where(determinant(fisher) > SINGULAR * trace(fisher) ** 2, inverse(fisher), np.inf)
     return np.stack([xx, across, across, yy], axis=-1).reshape(*points.shape, 2)
+
+
+def _number(name: str, value: float | None) -> float | None:
+    if value is None:
+        return None
+    if (number := _numbers(name, value, float)).ndim or not np.isfinite(number):
+        raise FpstreamError(f"{name} must be one finite number.")
+    return float(number)
 
 
 def _numbers(name: str, values: ArrayLike, dtype: type) -> Any:

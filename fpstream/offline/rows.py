@@ -21,6 +21,8 @@ from fpstream.tables.scans import Table
 
 ROWS_A_STEP = 256  # enough to hide the cost of a step, and few enough to show progress
 
+LATEST_S = 1e11  # the year 5138; in milliseconds, 1973
+
 Advance = Callable[[int], None]  # is told how many more rows are done
 
 
@@ -99,6 +101,8 @@ def _walks_of(table: Table) -> Walks:
         if not t >= last.get(device, -math.inf):
             raise TableError(f'{table.path}, row {row}, column "t": empty, or earlier than that device\'s last row.')
         last[device] = t
+    if max(last.values(), default=0) > LATEST_S:
+        raise TableError(f'{table.path}, column "t": the times look like milliseconds or less. Give them in seconds.')
     return Walks(table.devices, table.t)
 
 

@@ -80,7 +80,7 @@ def _read(header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> RadioMap:
     def table(name: str, prefix: str = "") -> np.ndarray:
         """The view restores the very dtype that the hot loops were compiled for."""
         stored = arrays[prefix + name]
-        if name == "layers" and header["format"] < FORMAT:
+        if name == "layers" and header["format"] < 4:
             stored = require_fields(stored, dtype_of(Layer))
         return stored.astype(_DTYPES[name], "C", casting="equiv", copy=False).view(_DTYPES[name])
 

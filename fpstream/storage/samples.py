@@ -20,6 +20,8 @@ _AS_A_REMOVAL = "UPDATE survey SET revision = revision + 1, removals = removals 
 
 _encode = msgspec.msgpack.Encoder(order="deterministic").encode
 _decode = msgspec.msgpack.Decoder(dict[str, RawReading]).decode
+# A sample that was stored with no height matches any: schema 2 kept none.
+_STORED = "SELECT session, x, y, coalesce(z, ?), floor, readings FROM samples WHERE id = ?"
 
 
 class Counts(NamedTuple):
@@ -59,10 +61,7 @@ def add(sql: sqlite3.Connection, samples: Iterable[Sample]) -> tuple[int, list[i
         insert = "INSERT OR IGNORE INTO samples (id, session, x, y, z, floor, readings) VALUES (?, ?, ?, ?, ?, ?, ?)"
         if sql.execute(insert, (sample.id, *row)).rowcount:
             new += 1
-        elif (
-            sql.execute("SELECT session, x, y, z, floor, readings FROM samples WHERE id = ?", (sample.id,)).fetchone()
-            != row
-        ):
+        elif sql.execute(_STORED, (sample.z, sample.id)).fetchone() != row:
             conflicts.append(index)
     if new:
         sql.execute("UPDATE survey SET samples = samples + ?, revision = revision + 1", (new,))

@@ -73,4 +73,4 @@ def _usual_gap(order: list[int], whose: Sequence[Hashable], aps: Index, times: l
     for row, ap in zip(order, aps[order].tolist(), strict=True):
         by_link[whose[row], ap].append(times[row])
     gaps = np.concatenate([[], *map(np.diff, by_link.values())])
-    return float(np.median(gaps)) if len(gaps) else 0.0
+    return float(np.median(gaps)) if len(gaps) else np.inf

@@ -35,12 +35,14 @@ def read_xy(file: CsvFile, layout: Layout, numbers: Numbers, *, is_survey: bool 
     span = np.ptp(xy, axis=0).max()
     is_named = x_key in LONGITUDES + LATITUDES or file.unit(columns[0]) in ("deg", "°", "degrees")
     is_tiny = span < TINY_SPAN and is_survey and len(np.unique(xy, axis=0)) >= MANY_PLACES
-    if not (is_tiny or (is_named and span < SITE_DEG)):
+    degrees = xy if y_key in LONGITUDES else xy[:, ::-1]
+    is_at_the_origin = layout.origin and np.abs(degrees - layout.origin).max() < SITE_DEG and span < TINY_SPAN
+    if not (is_tiny or is_at_the_origin or (is_named and span < SITE_DEG)):
         return xy
     where = f'{file.path}, columns "{file.names[columns[0]]}" and "{file.names[columns[1]]}"'
     if not layout.origin:
         raise TableError(f"{where}: the positions are degrees of longitude and latitude. {_FIX}.")
-    return _in_metres(Origin(*layout.origin, layout.rotation_deg), xy if y_key in LONGITUDES else xy[:, ::-1], where)
+    return _in_metres(Origin(*layout.origin, layout.rotation_deg), degrees, where)
 
 
 def _in_metres(origin: Origin, degrees: Real, where: str) -> Real:

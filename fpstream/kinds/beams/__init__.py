@@ -11,7 +11,7 @@ from fpstream.model.numeric import Real
 from fpstream.model.places import Places
 from fpstream.model.site import AccessPoint
 
-UNLIKE = 2.5  # standard deviations, over a sweep's features
+UNLIKE = 1.2  # standard deviations, over a sweep's features. A sound AP has about 0.7
 MOSTLY = 0.75  # of the spots: a body or a pallet spoils some
 
 

@@ -82,10 +82,13 @@ def fit_trend(survey: ApSurvey, places: Places) -> BeamTrend | None:
 
 def _sweeps(measured: Measured) -> tuple[Index, Real]:
     """Each sweep's first entry, and the sweeps (N, sectors) with NaN for a missing sector."""
-    _, first, row, counts = np.unique(measured.sample, return_index=True, return_inverse=True, return_counts=True)
+    _, first, row = np.unique(measured.sample, return_index=True, return_inverse=True)
     sweeps_db = np.full((len(first), measured.sector.max() + 1), np.nan)
     sweeps_db[row, measured.sector] = measured.value
-    return first[counts >= MIN_SECTORS], sweeps_db[counts >= MIN_SECTORS]
+    is_usual = (~np.isnan(sweeps_db)).sum(axis=0) >= MIN_PLACES  # one overlong sweep must not widen them all
+    sweeps_db = sweeps_db[:, : np.flatnonzero(is_usual).max(initial=0) + 1]
+    is_enough = (~np.isnan(sweeps_db)).sum(axis=1) >= MIN_SECTORS
+    return first[is_enough], sweeps_db[is_enough]
 
 
 def _from_the_neighbours(places: Places, place: Index, member: Index, forms: Real) -> Real:

@@ -60,7 +60,7 @@ def rebuild(job: Job) -> int | None:
             header = radio_map.header
             note = f"with {header.traffic} scans of traffic" if header.traffic else ""
             entry = entry._replace(samples=header.samples, error_m=header.quality.mean_m, note=note)
-            data = encode_map(radio_map)
+            decode_map(data := encode_map(radio_map))  # one that cannot be read must not displace the kept ones
         elif orphaned:
             raise MapError(f"the survey is of {some(orphaned)}, which the config lacks. {samples.RENAME}")
         with contextlib.suppress(maps.OvertakenError):
