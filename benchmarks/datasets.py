@@ -13,11 +13,11 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import peers
+from benchmarks import peers, radio_peers
 from benchmarks.command import run_command
 from benchmarks.traced import Traced
 from fpstream.direction.finder import DirectionFinder
-from fpstream.model.errors import TableError
+from fpstream.kinds import RANGE
 from fpstream.model.maths import wrap_deg
 from fpstream.model.observations import Survey
 from fpstream.model.site import Array, Site
@@ -81,6 +81,10 @@ def tables(folder: Path) -> None:
         runs = [(traced := Traced(folder, seed)).scores(traced.tested) for seed in range(NOISE_DRAWS)]
         for name, its in zip(("as snapshots", "their angles alone"), zip(*runs, strict=True), strict=True):
             report(f"  {name}", list(its), [best], f"by draw of the noise: {[one.mean_m for one in its]}")
+        its = [
+            (traced := Traced(folder, seed, with_delays=True)).scores(traced.tested)[0] for seed in range(NOISE_DRAWS)
+        ]
+        report("  as subcarriers", its, [best], f"by draw of the noise: {[one.mean_m for one in its]}")
     place = np.unique(np.column_stack([survey.xy, survey.floor]), axis=0, return_inverse=True)[1].ravel()
     scores, bests = [], []
     for seed in range(DRAWS):
@@ -92,6 +96,38 @@ def tables(folder: Path) -> None:
             scores.append(evaluate(test_file, Path(file.name), aps)[0])
         bests.append(best_peer(site, part, test))
     report("  from 20% of places", scores, bests, f"mean of {DRAWS} draws")
+
+
+def radio_tables(folder: Path) -> None:
+    """With ranges or sweeps. Where only the bearing from a lone AP is true, that is scored."""
+    survey_file, test_file, aps = (next(folder.glob(f"{name}.csv*")) for name in ("survey", "test", "aps"))
+    site, survey = read_site(survey_file, aps, None)
+    table, name = read_table(test_file).indexed_by(site.ap_ids)[0], "/".join(folder.relative_to(sys.argv[1]).parts)
+    answers, test = list(radio_peers.answers(site, survey, table.survey)), table.survey
+    ours, seconds, megabytes = evaluate(test_file, survey_file, aps)
+    best = peers.best(answers, test)
+    report(name, [ours], [best], f"{seconds:.0f} s, {megabytes:.0f} MB; peer: {best[2]}")
+    if table.t is not None:
+        report("  with --track", [evaluate(test_file, survey_file, aps, "--track")[0]], [best], "")
+    if survey.scans.is_of(RANGE.number).any():
+        for label, flags in (("poses alone", ()), ("with --traffic", ("--traffic", survey_file))):
+            report(
+                f"  {label}",
+                [evaluate(test_file, None, aps, "--device-height-m", site.device_height_m, *flags)[0]],
+                [best],
+                "no survey",
+            )
+    elif np.ptp(np.linalg.norm(test.xy, axis=1)) < 0.01:
+        output, _, _ = run_command("locate", test_file, "--survey", survey_file, "--aps", aps)
+        xy = np.loadtxt(output.splitlines(), delimiter=",", skiprows=1, usecols=(0, 1))
+
+        def error_deg(xy: np.ndarray) -> float:
+            return np.abs(np.angle((xy @ (1, 1j)) / (test.xy @ (1, 1j)), deg=True)).mean()
+
+        peer_deg, peer = min((error_deg(answer[0]), label) for label, answer in answers)
+        print(
+            f"  its bearing: {error_deg(xy):.2f}°, peer {peer_deg:.2f}°, {error_deg(xy) / peer_deg:.2f}x; peer: {peer}"
+        )
 
 
 def snapshots(file: Path) -> None:
@@ -121,8 +157,6 @@ if __name__ == "__main__":
         if dataset.name in sys.argv[2:] or not sys.argv[2:]:
             if (dataset / "snapshots.npz").exists():
                 snapshots(dataset / "snapshots.npz")
-            elif any(dataset.glob("survey.csv*")):
-                try:
-                    tables(dataset)
-                except TableError as error:
-                    print(f"{dataset.name:22} is not read: {error}", flush=True)
+            for file in sorted(dataset.rglob("survey.csv*")):
+                is_plain = read_table(file).survey.scans.kind.max() < RANGE.number
+                (tables if is_plain else radio_tables)(file.parent)

@@ -40,7 +40,7 @@ def _spokes(angle_deg: Real) -> Real:
     return _chords(angle_deg) * ~np.isnan(np.tile(angle_deg, 2))
 
 
-def _neighbours(distance: Real, survey: Survey, ks: tuple[int, ...]) -> Iterator[tuple[str, Answer]]:
+def neighbours(distance: Real, survey: Survey, ks: tuple[int, ...]) -> Iterator[tuple[str, Answer]]:
     order = np.argsort(distance, axis=1)[:, : max(ks)]
     floors = np.unique(survey.floor)
     for k in (k for k in ks if k <= len(survey)):
@@ -57,7 +57,7 @@ def wknn(survey: Survey, test: Survey, aps: int, *, angles: bool = True, k: int 
     silent_dbm = min(float(np.nanmin(values_of(survey, aps, RSSI))) - 1, -105.0)
     both = [features(part, aps, silent_dbm) for part in (test, survey)]
     rows = [np.hstack([rssi, _chords(angle)]) if angles else rssi for rssi, angle in both]
-    return list(_neighbours(pairwise_distances(*rows), survey, (min(k, len(survey)),)))[not weighted][1]
+    return list(neighbours(pairwise_distances(*rows), survey, (min(k, len(survey)),)))[not weighted][1]
 
 
 def grid(survey: Survey, test: Survey, aps: int) -> Iterator[tuple[str, Answer]]:
@@ -82,7 +82,7 @@ def grid(survey: Survey, test: Survey, aps: int) -> Iterator[tuple[str, Answer]]
             if not scale:
                 distances["Sørensen"] = manhattan / (rows[0].sum(axis=1)[:, None] + rows[1].sum(axis=1) + 1e-9)
             for metric, distance in distances.items():
-                for name, answer in _neighbours(distance, survey, KS):
+                for name, answer in neighbours(distance, survey, KS):
                     yield f"{metric} KNN, {form}, {f'angles x{scale}, ' if scale else ''}{name}", answer
     rows = [np.hstack([r, _chords(a)]) if has_angles else r for r, a in ((rssi, angle), (test_rssi, test_angle))]
     floors = np.unique(survey.floor)

@@ -215,6 +215,7 @@ def test_silicon_labs_angles_are_turned_into_the_aps_frame(facing, sign):
     report = b'{"azimuth":-49.86,"azimuth_stdev":4.61,"elevation":17.5,"distance":0.04,"sequence":9}'
     batch, _ = decode("silabs/aoa/angle/ap1/ble-pd-6C5CB1", report, config_of(hall(), f'[silabs]\nfacing = "{facing}"'))
     assert held(batch) == [("ble-pd-6C5CB1", 9, {"aoa": -49.86 * sign, "elevation": 17.5 * sign})]
+    assert batch.readings[0].observations[0].variance == pytest.approx(4.61**2)
 
 
 @given(st.randoms(), st.integers(0, 3 * mapchunks.CHUNK_BYTES))
@@ -256,3 +257,28 @@ def test_home_assistant_gets_chosen_devices_at_a_limited_rate_with_their_latitud
     first = json.loads(sent[0][1])  # +x points north, where a degree is 111,412 m; one of longitude is 55,800 m
     assert (first["latitude"] - 60) * 111_412 == pytest.approx(first["x"], abs=0.01)
     assert (first["longitude"] - 10) * 55_800 == pytest.approx(-first["y"], abs=0.01)
+
+
+def test_ranges_sweeps_and_own_deviations_mean_the_same_singly_and_in_a_batch():
+    body = {"range": 7.5, "range_sd": 0.5, "beams": [12.5, None, 21.0]}
+    single, _ = decode("fpstream/obs/ap1/a", body)
+    many, _ = decode("fpstream/obs/ap1", {"devices": ["a"]} | {name: [value] for name, value in body.items()})
+    for batch in (single, many):
+        found = [(KINDS[o.kind].name, o.sector, o.value, o.variance) for o in batch.readings[0].observations]
+        assert found == [("range", 0, 7.5, 0.25), ("beams", 0, 12.5, 0), ("beams", 2, 21.0, 0)]
+
+
+@pytest.mark.parametrize(
+    ("body", "field"),
+    [
+        ({"range": 1e9}, "range"),
+        ({"range": 5, "range_sd": -1}, "range_sd"),
+        ({"beams": [1.0] * 257}, "beams"),
+        ({"beams": [1.0, "loud"]}, "beams"),
+        ({"iq": IQ.tobytes(), "shape": [8, 2], "tone_spacing_hz": -5}, "tone_spacing_hz"),
+    ],
+)
+def test_a_bad_range_sweep_or_spacing_is_named(body, field):
+    batch, faults = decode("fpstream/obs/ap1/a", body)
+    assert not batch or not batch.readings
+    assert field in faults[0]
