@@ -60,11 +60,11 @@ def _features(site: Site, *parts: Survey) -> Iterator[tuple[str, list[Real]]]:
 
 
 def _sweeps(part: Survey) -> Real:
-    """Of a lone AP. A missing sector is taken for the weakest."""
-    sectors = part.scans.observations["sector"]
-    sweeps = np.full((len(part), sectors.max() + 1), part.scans.value.min())
+    """Of a lone AP. A missing sector takes its mean."""
+    sectors = np.unique(part.scans.observations["sector"], return_inverse=True)[1]
+    sweeps = np.full((len(part), sectors.max() + 1), np.nan)
     sweeps[part.scans.owner, sectors] = part.scans.value
-    return sweeps
+    return np.where(np.isnan(sweeps), np.nanmean(sweeps, axis=0), sweeps)
 
 
 def _multilaterations(site: Site, survey: Survey, test: Survey) -> Iterator[tuple[str, Answer]]:

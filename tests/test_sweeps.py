@@ -92,3 +92,8 @@ def test_the_sweeps_of_an_ap_that_was_not_surveyed_do_not_weaken_the_others():
     ]
     assert swept != messages
     assert rig.fresh().feed(swept).r95 == pytest.approx(rig.fresh().feed(messages).r95, rel=0.05)
+
+
+def test_sweeps_with_no_survey_do_not_spoil_what_traffic_teaches_of_ranges():
+    rig = Rig.taught(hall(5).with_aps(sends=("beams", "range"), array=None, sectors=16), 600)
+    assert rig.single_fixes(2).coverage > 0.88

@@ -79,7 +79,9 @@ def _estimate(
             estimate.found = len(leaves) > 0
             if estimate.found:
                 point = summarise(model, leaves, hints[n].luck, estimate, out.floor_chance[n])
-                for is_last in (not has_sweeps(evidence), True):
+                # Sweeps move a fix onto their ridge, but never a random draw. The loop inlines `examine` only once.
+                is_moved = has_sweeps(evidence) and math.isnan(hints[n].luck)
+                for is_last in (not is_moved, True):
                     examine(
                         model,
                         evidence,

@@ -25,18 +25,19 @@ class Preparation:
                     self._factor[ap, kind.number], self._usual[ap, kind.number] = rescaling.factor, rescaling.usual
 
     def __call__(self, scans: Scans) -> Scans:
-        if not (self._codebooks or self._rescales):
+        has_sweeps = BEAMS.number in scans.kind
+        if not (has_sweeps or self._rescales):
             return scans
         observations = scans.observations.copy()
         if self._rescales:
             told = np.flatnonzero(own_variances(scans))
             whose = scans.ap[told], scans.kind[told]
             observations["variance"][told] = self._factor[whose] * (observations["variance"][told] - self._usual[whose])
-        if self._codebooks:
+        if has_sweeps:
             sectors, reading = _sectors(scans)
             is_unmapped = ~np.isin(scans.ap[sectors], list(self._codebooks))
-            is_later = np.diff(reading, prepend=-1) == 0  # one sector stays, to show that the AP heard the device
-            observations["value"][sectors[is_unmapped & is_later]] = np.nan
+            # A sweep that is all of its reading keeps one sector, to show that the AP heard the device.
+            observations["value"][sectors[is_unmapped & ~scans.opens_reading[sectors]]] = np.nan
             for ap in self._codebooks.keys() & set(scans.ap[sectors].tolist()):
                 is_its = scans.ap[sectors] == ap
                 self._to_features(observations, ap, sectors[is_its], reading[is_its])

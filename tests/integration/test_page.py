@@ -74,6 +74,10 @@ async def test_a_surveyor_with_a_phone_sees_devices_records_a_place_and_is_told_
         assert [float(await page.input_value(name)) for name in ("#x", "#y")] in [
             place[:2] for place in site.status["next_places"]
         ]
+        first = [await page.input_value(name) for name in ("#x", "#y")]
+        await page.click("#skip")
+        await page.click("#suggest")
+        assert [await page.input_value(name) for name in ("#x", "#y")] != first
         for layer, unit in (("coverage", "%"), ("error", " m"), ("rssi", " dBm"), ("angle", "°")):
             await page.select_option("#layer", layer)
             await expect(page.locator("#high")).to_contain_text(unit)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fpstream.kinds import RANGE
+from fpstream.kinds import BEAMS, RANGE
 from fpstream.kinds.kind import WITNESSES
 from fpstream.kinds.range.anchor import Anchor, Ranged, fit_offset
 from fpstream.mapping.calibration.placed import Placed
@@ -17,9 +17,7 @@ MIN_READINGS = 20
 def learn_ranges(site: Site, placed: Placed, survey: Survey) -> dict[int, Anchor]:
     """Of the APs with a position whose ranges the survey lacks. Three readings always agree, and so teach nothing."""
     scans, owner, building = placed.scans, placed.scans.owner, Building.of(site)
-    is_witnessed = (
-        np.bincount(owner, ~np.isnan(scans.value) & (scans.observations["sector"] == 0), len(scans)) >= WITNESSES
-    )
+    is_witnessed = np.bincount(owner, ~np.isnan(scans.value) & (scans.kind != BEAMS.number), len(scans)) >= WITNESSES
     chosen = np.flatnonzero(scans.is_of(RANGE.number) & is_witnessed[owner])
     surveyed, anchors = set(survey.scans.ap[survey.scans.is_of(RANGE.number)].tolist()), {}
     for number in set(scans.ap[chosen].tolist()) - surveyed:
