@@ -39,12 +39,15 @@ export function draw(pen, view, scene) {
   if (scene.layer) pen.drawImage(scene.layer.image, ...box(view, scene.layer.bounds));
   drawGrid(pen, view, site.bounds);
   drawOutline(pen, view, scene);
+  const labelsAt = new Map(); // zones above one another share a corner
   for (const zone of site.zones) {
     if (zone.floor !== floor) continue;
     path(pen, view, [...zone.polygon, zone.polygon[0]]);
     paint(pen, "#f59e0b22", "#d97706");
     const [x, y] = toPixels(view, ...zone.polygon.reduce((a, b) => (b[1] - b[0] > a[1] - a[0] ? b : a)));
-    label(pen, zone.id, x + 5, y + 14, "#92400e");
+    const line = (labelsAt.get(`${x},${y}`) ?? 0) + 1;
+    labelsAt.set(`${x},${y}`, line);
+    label(pen, zone.id, x + 5, y + 14 * line, "#92400e");
   }
   if (scene.showPlaces) {
     pen.fillStyle = "#334155";
