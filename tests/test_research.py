@@ -88,3 +88,9 @@ def test_nan_means_not_measured_and_a_list_is_as_good_as_an_array():
 def test_bad_input_raises_our_own_error(call):
     with pytest.raises(FpstreamError):
         call()
+
+
+def test_what_an_estimator_prints_stays_out_of_the_scores(tmp_path, capsys):
+    (tmp_path / "loud.py").write_text("print('hi')\ndef make(locator):\n    return lambda readings: print(1) or (2, 2)")
+    fpstream("evaluate", "survey.csv", "--survey", "survey.csv", "--estimator", "loud.py:make", "--json")
+    assert json.loads(capsys.readouterr().out)[1]["fixed"] == 1

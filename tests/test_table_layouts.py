@@ -104,3 +104,11 @@ def test_tracking_refuses_milliseconds(tmp_path):
     (tmp_path / "walk.csv").write_text("t,range:a\n1700000000000,3\n1700000000200,3\n")
     with pytest.raises(TableError, match="milliseconds"):
         fpstream("locate", "walk.csv", "--aps", "aps.csv", "--track")
+
+
+def test_a_table_that_was_stored_without_its_heights_imports_again(tmp_path, capsys):
+    (tmp_path / "config.toml").write_text('[site]\nbounds = [0, 0, 9, 9]\n[[ap]]\nid = "a"')
+    for text in ("x,y,rssi:a\n1,2,-60\n", "x,y,z,rssi:a\n1,2,0.8,-60\n3,4,0.8,-65\n"):
+        (tmp_path / "t.csv").write_text(text)
+        fpstream("survey", "import", "t.csv")
+    assert "Imported 1 samples; 1 were there already." in capsys.readouterr().out

@@ -56,8 +56,7 @@ class Client:
             return "The error is known once the map holds five places."
         return f"Cross-validated error: {status.held_out_error_m:.2f} m, from {status.map_samples} samples."
 
-    def advice(self, done: list[tuple[float, float, int]]) -> tuple[float, float, int] | None:
-        """The map's most useful next place, among those not surveyed since it was built."""
-        return next(
-            (p for p in self.status.next_places if all(p[2] != d[2] or math.dist(p, d) > 1 for d in done)), None
-        )
+    def advice(self, done: list[tuple[float, float, int]], floor: int) -> tuple[float, float, int] | None:
+        """The map's most useful next place, among those not surveyed since it was built. That floor's come first."""
+        left = (p for p in self.status.next_places if all(p[2] != d[2] or math.dist(p, d) > 1 for d in done))
+        return min(left, key=lambda place: place[2] != floor, default=None)

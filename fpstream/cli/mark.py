@@ -82,7 +82,7 @@ async def _guide(config: Config, template: Mark, only: Place | None) -> None:
                 flush=True,
             )
             if only:
-                if following := client.advice(done):
+                if following := client.advice(done, template.floor):
                     print("Most useful next place: {:g} {:g} on floor {}".format(*following))
                 return
 
@@ -106,7 +106,7 @@ async def _ask(client: Client, done: list[Place], floor: int) -> Place | None:
     """Reads on a thread, so that the connection stays up while the surveyor walks. A skipped place counts as done."""
     loop, lines = asyncio.get_running_loop(), asyncio.Queue[str]()
     while True:
-        suggested = client.advice(done)
+        suggested = client.advice(done, floor)
         offer = (
             "Walk to {:g} {:g} on floor {} and press Enter; s skips it. Or type".format(*suggested)
             if suggested

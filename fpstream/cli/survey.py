@@ -62,7 +62,8 @@ def import_(
         new, conflicts = samples.add(sql, rows)
         if conflicts:
             cause = f"sample {rows[conflicts[0]].id!r} exists already, with other content or in another session"
-            raise TableError(f"{file}, row {table.rows[conflicts[0]]}: {cause}. Nothing was imported.")
+            hint = "An export differs from its store if that holds snapshots"
+            raise TableError(f"{file}, row {table.rows[conflicts[0]]}: {cause}. Nothing was imported. {hint}.")
     print(f"Imported {new} samples" + (f"; {len(rows) - new} were there already." if new < len(rows) else "."))
 
 

@@ -2,7 +2,9 @@
 
 import math
 import runpy
+import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -34,16 +36,19 @@ def load_factory(name: str) -> Factory:
     file, _, function = name.rpartition(":")
     if not (file and Path(file).is_file()):
         raise FpstreamError(f"--estimator {name}: give a Python file and a function in it, as in mine.py:knn.")
-    if not callable(factory := runpy.run_path(file).get(function)):
+    with redirect_stdout(sys.stderr):
+        factory = runpy.run_path(file).get(function)
+    if not callable(factory):
         raise FpstreamError(f"{file} has no function {function!r}.")
     return factory  # type: ignore[no-any-return]
 
 
 def own_fixes(name: str, factory: Factory, locator: Locator, scans: Scans) -> list[Fix | None]:
-    """It gets the readings alone, one scan at a time."""
-    if not callable(estimate := factory(locator.using(locator.settings.matching.method))):
-        raise FpstreamError(f"{name} must return a function, which is then called with each scan's readings.")
-    return [_fix(name, estimate(readings)) if readings else None for readings in readings_of(scans, locator.aps)]
+    """It gets the readings alone, one scan at a time. What it prints must not land among the scores."""
+    with redirect_stdout(sys.stderr):
+        if not callable(estimate := factory(locator.using(locator.settings.matching.method))):
+            raise FpstreamError(f"{name} must return a function, which is then called with each scan's readings.")
+        return [_fix(name, estimate(readings)) if readings else None for readings in readings_of(scans, locator.aps)]
 
 
 def _fix(name: str, returned: Any) -> Fix | None:
