@@ -8,20 +8,15 @@ import socket
 import subprocess
 import sys
 import time
-from collections import deque
 from pathlib import Path
 from typing import Any
 
-_lately_given: deque[int] = deque(maxlen=100)  # nothing may listen on them yet
-
 
 def free_port() -> int:
-    while True:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            if (port := int(probe.getsockname()[1])) not in _lately_given:
-                _lately_given.append(port)
-                return port
+    """It is left in TIME_WAIT, so for a minute the kernel gives it to nobody else, while a server may still bind it."""
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()):
+        server.accept()[0].close()
+        return int(server.getsockname()[1])
 
 
 class Child:
