@@ -19,7 +19,7 @@ from fpstream.model.maths import wrap_deg
 from fpstream.model.matrix import Vector, outer, plus, store, symmetric_of
 from fpstream.model.numeric import Index, Mask, Real, Records
 from fpstream.model.observations import Observation, Scans
-from fpstream.radiomap.map import RadioMap, likeliest_mean
+from fpstream.radiomap.map import RadioMap, of_the_likeliest
 
 EPSILON = 1e-3
 MIN_SUPPORT = 0.2  # about a spacing outside the survey; the published methods know surveyed places only
@@ -87,10 +87,10 @@ class Neighbours:
             numbers = number[floor_index][radio_map.window(floor_index, ap).slices]
             kept = numbers >= 0
             heard = np.exp(radio_map.hearing(floor_index, ap)["log_heard"][kept])
-            rssi_dbm = likeliest_mean(radio_map.paths(floor_index, ap, RSSI))[kept]
+            rssi_dbm = of_the_likeliest(radio_map.paths(floor_index, ap, RSSI))[kept]
             points.append(numbers[kept])
             above_db.append(np.minimum(heard / SURELY_HEARD, 1) * np.maximum(rssi_dbm - self._silent_dbm, 0))
-            aoa_deg.append(likeliest_mean(radio_map.paths(floor_index, ap, AOA))[kept])
+            aoa_deg.append(of_the_likeliest(radio_map.paths(floor_index, ap, AOA))[kept])
         noise = radio_map.cells.layers["noise"][:, ap].max(axis=0)
         weight = 1 / np.where(scaled & (noise > 0), noise, 1.0)
         return _References(

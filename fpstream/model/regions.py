@@ -6,7 +6,7 @@ import numpy as np
 
 from fpstream.model.limits import MAX_COORDINATE_M
 from fpstream.model.numeric import Index, Mask, Real
-from fpstream.model.site import Bounds, FloorTable, Site
+from fpstream.model.site import EVERYWHERE, Bounds, FloorTable, Site
 
 WALL_M = 1.0  # a survey place may lie this far outside, since neither it nor the drawing is exact
 INSET_M = 0.01  # a point that is moved onto a floor lands this far from the edge, so that rounding keeps it there
@@ -64,10 +64,15 @@ def regions_of(site: Site) -> dict[int, Region]:
     return _regions(site.floors, site.bounds)
 
 
+def are_in_bounds(site: Site, xy: Real, margin_m: float) -> Mask:
+    """Of points (..., 2), give or take that much."""
+    low, high = np.reshape(site.bounds or EVERYWHERE, (2, 2))
+    return np.asarray(((low - margin_m <= xy) & (xy <= high + margin_m)).all(axis=-1))
+
+
 def are_credible(site: Site, xy: Real, floor: Index) -> Mask:
     """Of survey places (N, 2): on a floor that exists, and where one can be on it, give or take a wall."""
-    low, high = np.reshape(site.bounds or _UNBOUNDED, (2, 2))
-    is_credible: Mask = ((low - WALL_M <= xy) & (xy <= high + WALL_M)).all(axis=1)
+    is_credible = are_in_bounds(site, xy, WALL_M)
     if site.floors:
         is_credible &= np.isin(floor, site.floor_numbers)
     for number, region in regions_of(site).items():

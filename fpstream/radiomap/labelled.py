@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fpstream.kinds import Kind
-from fpstream.model.numeric import Real, Records
-from fpstream.radiomap.map import RadioMap
+from fpstream.model.numeric import Real
+from fpstream.radiomap.map import RadioMap, of_the_likeliest
 
 
 class Labelled(NamedTuple):
@@ -35,7 +35,7 @@ def expected(radio_map: RadioMap, ap: int, kind: Kind, field: str = "mean") -> R
     for index, paths in layers.items():
         if paths.size:
             values[index][radio_map.window(index, ap).slices] = (
-                paths[field] if kind.is_sweep else _likeliest(paths)[field]
+                paths[field] if kind.is_sweep else of_the_likeliest(paths, field)
             )
     return values
 
@@ -45,7 +45,3 @@ def chance_of_hearing(radio_map: RadioMap, ap: int) -> Real:
     for index in radio_map.floor_indices(ap):
         chances[index][radio_map.window(index, ap).slices] = np.exp(radio_map.hearing(index, ap)["log_heard"])
     return chances
-
-
-def _likeliest(paths: Records) -> Records:
-    return np.take_along_axis(paths, paths["weight"].argmax(axis=-1)[..., None], axis=-1)[..., 0]

@@ -12,8 +12,8 @@ from fpstream.kinds import Kind
 from fpstream.kinds.kind import ApFit
 from fpstream.model.errors import MapError
 from fpstream.model.numeric import Mask, Records
-from fpstream.model.regions import regions_of
-from fpstream.model.site import EVERYWHERE, Site
+from fpstream.model.regions import are_in_bounds, regions_of
+from fpstream.model.site import Site
 from fpstream.radiomap.cells import Cells
 from fpstream.radiomap.echoes import MAX_DELAY_IMAGES, MAX_IMAGES, Echoes
 from fpstream.radiomap.grid import Window
@@ -64,8 +64,7 @@ class RadioMap:
         """With nobody in the cells that lie wholly outside its bounds, its floors, or where one can be on those."""
         grid, regions = self.header.grid, regions_of(site)
         xy, slack_m = grid.nodes(grid.whole), grid.cell_m / 2
-        low, high = np.reshape(site.bounds or EVERYWHERE, (2, 2))
-        is_open = np.tile(((low - slack_m <= xy) & (xy <= high + slack_m)).all(axis=-1), (len(grid.floors), 1, 1))
+        is_open = np.tile(are_in_bounds(site, xy, slack_m), (len(grid.floors), 1, 1))
         for index, floor in enumerate(grid.floors):
             if floor in regions:
                 is_open[index] &= regions[floor].holds(xy, slack_m)
@@ -142,12 +141,12 @@ class RadioMap:
         self.delays.validate(reaches, MAX_DELAY_IMAGES)
 
 
-def likeliest_mean(paths: Records) -> np.ndarray:
-    """Of the paths (..., paths) in each cell. NaN if there are none."""
+def of_the_likeliest(paths: Records, field: str = "mean") -> np.ndarray:
+    """That field of the likeliest of the paths (..., paths) in each cell. NaN if there are none."""
     if not paths.shape[-1]:
         return np.full(paths.shape[:-1], np.nan)
     likeliest = paths["weight"].argmax(axis=-1)[..., None]
-    return np.take_along_axis(paths["mean"], likeliest, axis=-1)[..., 0]
+    return np.take_along_axis(paths[field], likeliest, axis=-1)[..., 0]
 
 
 def _fields(table: Records) -> list[np.ndarray]:
