@@ -43,7 +43,7 @@ class Daemon:
         self.pipeline = Pipeline(config.pipeline, self.bad)
         decoder = ReadingDecoder(config, self.bad, worker)
         self.positioning = Positioning(self.pipeline, decoder)
-        # Fixed client ids make the broker end a dead connection, and publish its will, before the new one speaks.
+        # Fixed client ids make the broker end a dead connection when the new one comes.
         name = f"fpstream-{zlib.crc32(prefix.encode()):08x}-{worker}"
         self.readings = Link(
             login, f"{name}r", [(topic, 0) for topic in decoder.filters], self.positioning.receive, sheds=True
@@ -143,7 +143,7 @@ class Daemon:
         if self.desk:
             self.desk.abandon()
         await self.outputs.flush()
-        await self.control.deliver(self.reporter.topic, OFFLINE, retain=True)
+        await self.reporter.say_offline()
 
     def _receive(self, topic: str, payload: bytes, retained: bool) -> None:
         if payload and (route := self._routes.get(topic) or self._routes.get(topic.rpartition("/")[0])):

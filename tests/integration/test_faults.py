@@ -61,6 +61,15 @@ async def test_fixes_resume_when_a_broker_that_was_down_killed_or_stalled_return
         await site.until(lambda: site.status == {"state": "offline"})
 
 
+async def test_a_will_that_comes_late_does_not_leave_a_running_daemon_called_offline(fpstream_site):
+    site, states, receive = fpstream_site, [], fpstream_site.receive
+    site.receive = lambda *message: (receive(*message), states.append(site.status["state"]))
+    site.client.publish("fpstream/status", b'{"state":"offline"}', 1, retain=True)
+    await site.until(lambda: "offline" in states and states[-1] == "online")
+    await asyncio.to_thread(site.daemon.stop)
+    await site.until(lambda: states[-1] == "offline")
+
+
 @pytest.mark.long
 async def test_every_acknowledged_sample_survives_sigkill(tmp_path):
     assert await kill_repeatedly(tmp_path, 3) > 0

@@ -14,7 +14,7 @@ from fpstream.service import systemd
 from fpstream.service.logs import log
 from fpstream.service.mqtt.link import Link
 from fpstream.service.schedule import Every
-from fpstream.wire.status import ApTiming, Status, own_topic
+from fpstream.wire.status import OFFLINE, ApTiming, Status, own_topic
 
 GAP_S = 0.21  # under five a second, as the protocol promises
 POLL_S = 1.0  # findings change with no signal
@@ -37,13 +37,23 @@ class Reporter:
         self._connection, self._unheard_since_s = 0, math.inf
         self._problems: set[tuple[str, str]] = set()
         self._said = ""
+        self._is_leaving = False
 
     @property
     def connected(self) -> bool:
         return self._link.connected and not self._readings.error
 
-    def receive_echo(self, _topic: str, _payload: bytes) -> None:
+    def receive_echo(self, _topic: str, payload: bytes) -> None:
         self._unheard_since_s, self.access_error = math.inf, None
+        if (
+            payload == OFFLINE
+        ):  # a slow broker can publish the will of an abandoned connection after the next has spoken
+            self._sent.pop(self.topic, None)
+            self.changed.set()
+
+    async def say_offline(self) -> None:
+        self._is_leaving = True
+        await self._link.deliver(self.topic, OFFLINE, retain=True)
 
     async def run(self) -> None:
         timings = Every(TIMINGS_S)
@@ -51,7 +61,7 @@ class Reporter:
             self.changed.clear()
             status, now_s = self._status(), time.monotonic()
             self._log_problems(status)
-            if self.connected:
+            if self.connected and not self._is_leaving:
                 if self._connection != self._link.connections:
                     self._sent, self._connection, self._unheard_since_s = {}, self._link.connections, now_s
                     for callback in self.on_connect:
