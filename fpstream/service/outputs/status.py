@@ -19,6 +19,7 @@ from fpstream.wire.status import OFFLINE, ApTiming, Status, own_topic
 GAP_S = 0.21  # under five a second, as the protocol promises
 POLL_S = 1.0  # findings change with no signal
 TIMINGS_S = 2.0
+REPEATS_S = 5.0, 15.0  # after connecting, since NATS can end a slow subscription with the status that it began with
 ECHO_S = 3.0  # Mosquitto drops what its ACL forbids without a word, so the daemon listens for its own status
 
 
@@ -35,6 +36,7 @@ class Reporter:
         self.access_error: str | None = None
         self._sent: dict[str, bytes] = {}
         self._connection, self._unheard_since_s = 0, math.inf
+        self._repeats_s: list[float] = []
         self._problems: set[tuple[str, str]] = set()
         self._said = ""
         self._is_leaving = False
@@ -63,9 +65,10 @@ class Reporter:
             self._log_problems(status)
             if self.connected and not self._is_leaving:
                 if self._connection != self._link.connections:
-                    self._sent, self._connection, self._unheard_since_s = {}, self._link.connections, now_s
-                    for callback in self.on_connect:
-                        callback()
+                    self._begin_connection(now_s)
+                if self._repeats_s and now_s >= self._repeats_s[0]:
+                    del self._repeats_s[0]
+                    self._sent.pop(self.topic, None)
                 if timings.take_turn(now_s):
                     self._publish(self._timings_topic, self._timings())
                 self._publish(self.topic, status)
@@ -76,6 +79,12 @@ class Reporter:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(POLL_S):
                     await self.changed.wait()
+
+    def _begin_connection(self, now_s: float) -> None:
+        self._sent, self._connection, self._unheard_since_s = {}, self._link.connections, now_s
+        self._repeats_s = [now_s + after_s for after_s in REPEATS_S]
+        for callback in self.on_connect:
+            callback()
 
     def _timings(self) -> list[ApTiming]:
         paces = zip(self._pipeline.site.aps, self._pipeline.intake.paces.of, strict=True)
