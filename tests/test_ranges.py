@@ -7,10 +7,14 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from fpsim import Fault, hall
+from fpstream import Locator
 from fpstream.kinds.own_sd import fit_rescaling
 from fpstream.kinds.range.anchor import Ranged, fit_anchor
+from fpstream.mapping.build import build_map
 from fpstream.model.geometry import Pose, raised
-from fpstream.model.site import AccessPoint
+from fpstream.model.observations import Survey
+from fpstream.model.site import AccessPoint, Site
+from fpstream.pipeline.settings import Settings
 from rig import Rig, config_of
 
 RANGING = hall(5).with_aps(sends=("range",), array=None)
@@ -113,3 +117,24 @@ def test_own_standard_deviations_lower_the_error_whatever_their_scale():
         told = Rig.surveyed(replace(scene.with_aps(tells_sd=True), told_sd_share=share), 60).single_fixes(3)
         assert told.errors.mean() < 0.95 * untold.errors.mean()
         assert told.coverage > 0.88
+
+
+def with_no_bounds(scene):
+    config = config_of(scene)
+    return replace(config, site_table=replace(config.site_table, bounds=None))
+
+
+def test_a_lone_ap_reaches_far_though_the_site_has_no_bounds():
+    site = Site((AccessPoint("a", (0.0, 0.0, 2.5), 90.0),))
+    locator = Locator(Settings(site), build_map(site, Survey.empty()))
+    for range_m in (4, 9, 15, 25):
+        fix = locator.locate({"a": {"aoa": 0.0, "range": range_m}})
+        assert (fix.x, fix.y) == pytest.approx((0, range_m), abs=0.2 * range_m)
+
+
+def test_beside_a_row_of_aps_traffic_teaches_no_offset_and_the_ellipse_holds():
+    row = tuple(replace(ap, position=(2 + 5 * n, 0.5 + 0.4 * (n % 2), 3)) for n, ap in enumerate(RANGING.aps))
+    scene = replace(RANGING, aps=row)
+    rig = Rig.taught(scene, 300, with_no_bounds(scene))
+    assert rig.map.header.traffic == 0
+    assert Rig(scene, rig.config, rig.map, 100).scatter(2).coverage > 0.88

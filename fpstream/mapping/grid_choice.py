@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from fpstream.mapping.mounts import is_known_by_its_aps, is_open_ended
 from fpstream.model import limits
-from fpstream.model.places import FOLDS, Places
+from fpstream.model.places import Places
 from fpstream.model.site import Site
 from fpstream.radiomap.grid import MIN_SIDE, Grid
 
@@ -15,7 +16,8 @@ SWEEP_CELLS_ACROSS = 80  # a sector's lobe is a few degrees wide
 MAX_CELLS_ACROSS = 10_000  # bounds the SLR system of a long, thin site
 MIN_CELL_M = 0.1  # surveyors do not place themselves more exactly
 MAX_ANGLE_CELL_M = 1.0  # bearings curve too much near an AP for larger cells
-AP_MARGIN_M = 5.0  # how far past its APs a site with no bounds and hardly a survey is taken to reach
+AP_MARGIN_M = 5.0  # how far past its APs a site with no bounds and hardly a survey is taken to reach,
+OPEN_MARGIN_M = 30.0  # and how far it may reach, if they enclose nothing
 
 
 def choose_grid(site: Site, places: Places, *, has_angles: bool, has_sweeps: bool, coarser: float = 1.0) -> Grid:
@@ -25,19 +27,18 @@ def choose_grid(site: Site, places: Places, *, has_angles: bool, has_sweeps: boo
         low, high = np.reshape(site.bounds, (2, 2))
     else:
         mounts = np.array([ap.position[:2] for ap in posed if ap.position]).reshape(-1, 2)
-        margin_m = places.spacing_m if len(places) >= FOLDS or not posed else AP_MARGIN_M
+        margin_m = AP_MARGIN_M if is_known_by_its_aps(site, len(places)) else places.spacing_m
         points = np.vstack([places.xy, mounts])
         low, high = points.min(axis=0) - margin_m, points.max(axis=0) + margin_m
     floors = set(places.floor.tolist()) | {ap.floor for ap in posed} | {floor.number for floor in site.floors}
-    size_m = high - low
-    area_m2 = float(size_m.prod())
 
     wanted_m = min(
         places.spacing_m / CELLS_PER_SPACING,
-        math.sqrt(area_m2) / (SWEEP_CELLS_ACROSS if has_sweeps else MIN_CELLS_ACROSS),
+        math.sqrt((high - low).prod()) / (SWEEP_CELLS_ACROSS if has_sweeps else MIN_CELLS_ACROSS),
         MAX_ANGLE_CELL_M if has_angles or has_sweeps else math.inf,
     )
-    affordable_m = max(math.sqrt(area_m2 * len(floors) / limits.MAX_GRID_NODES), size_m.max() / MAX_CELLS_ACROSS)
+    size_m = high - low + 2 * (OPEN_MARGIN_M - AP_MARGIN_M) * is_open_ended(site, len(places))
+    affordable_m = max(math.sqrt(size_m.prod() * len(floors) / limits.MAX_GRID_NODES), size_m.max() / MAX_CELLS_ACROSS)
     cell_m = float(coarser * max(wanted_m, affordable_m, MIN_CELL_M))
     nx, ny = np.maximum(np.round(size_m / cell_m), MIN_SIDE).astype(int).tolist()
     x, y = ((low + high - np.array([nx, ny]) * cell_m) / 2).tolist()

@@ -6,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from fpstream.mapping.grid_choice import AP_MARGIN_M
+from fpstream.mapping.mounts import is_open_ended
 from fpstream.model.building import Building
 from fpstream.model.maths import TINY
-from fpstream.model.numeric import Real
+from fpstream.model.numeric import Mask, Real
 from fpstream.model.places import Places
 from fpstream.model.site import Site
 from fpstream.radiomap.grid import Grid
@@ -22,6 +24,7 @@ BORROWED = 0.3  # of the other floors' support, since floors tend to share an ou
 OWN_OUTLINE_PLACES = 30  # a floor with more places than this borrows less and less
 COVERED = 0.2, 0.5  # mean support about an AP, from unreached to surveyed: half of it may lie beyond a wall
 NEAREST_APS = 3
+FAR_OFF = 0.003  # the prior far from APs that enclose nothing and give no angles: RSSI alone fits any distance
 
 
 class Ground(NamedTuple):
@@ -45,12 +48,19 @@ def ground_of(site: Site, grid: Grid, places: Places, need_a_survey: Container[i
     unreached = np.array([_unreached(grid, np.array(xy), its) for xy, its in zip(mounts, support, strict=True)])
     is_posed = np.array([bool(aps) for aps in over])[:, None, None]
     prior = np.maximum.reduce([support, borrowed, is_posed * UNSURVEYED ** (1 - unreached)])
+    if is_open_ended(site, len(places)) and all(ap.heading_deg is None for ap in site.aps):
+        prior = np.maximum(support, prior * np.where(_is_near(grid, np.array(list(posed.values()))), 1, FAR_OFF))
     for floor in site.floors:
         if floor.outline:  # then no part of it is outdoors
             its = prior[grid.floors.index(floor.number)]
             its[:] = np.maximum(its, UNSURVEYED)
     log_prior = np.log(prior, np.full(prior.shape, -np.inf), where=prior > IMPOSSIBLE)
     return Ground(log_prior.astype(np.float32), support.astype(np.float32), unreached * (1 - support))
+
+
+def _is_near(grid: Grid, mounts: Real) -> Mask:
+    xy = grid.nodes(grid.whole)
+    return np.asarray(np.maximum(mounts.min(axis=0) - xy, xy - mounts.max(axis=0)).max(axis=-1) < AP_MARGIN_M)
 
 
 def _unreached(grid: Grid, mounts: Real, support: Real) -> Real:

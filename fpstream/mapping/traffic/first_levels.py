@@ -5,7 +5,7 @@ import numpy as np
 from fpstream.kinds import RSSI
 from fpstream.kinds.rssi.path_loss import LearnedLevel, PathLoss
 from fpstream.kinds.rssi.trend import UNSURVEYED_DB
-from fpstream.mapping.traffic.huddle import ap_spacing_m
+from fpstream.mapping.mounts import ap_spacing_m
 from fpstream.model.building import Building
 from fpstream.model.geometry import Pose
 from fpstream.model.numeric import Real

@@ -1,9 +1,9 @@
 """Traffic from one desk or one corner fits any calibration, and would teach a wrong one for the rest of the site."""
 
 import numpy as np
-import scipy
 
 from fpstream.estimators.protocol import Estimates
+from fpstream.mapping.mounts import ap_spacing_m
 from fpstream.model.matrix import symmetric_of, trace
 from fpstream.model.site import Site
 
@@ -32,13 +32,3 @@ def is_huddled(site: Site, estimates: Estimates, *, has_angles: bool) -> bool:
     return bool(
         spread_m < max(LEAST_SPREAD * spacing_m, LEAST_DOUBTS * doubt_m) or (has_angles and spots < LEAST_SPOTS)
     )
-
-
-def ap_spacing_m(site: Site) -> float | None:
-    """The usual distance from an AP to its nearest neighbour on the same floor."""
-    gaps_m = []
-    for floor in {ap.floor for ap in site.aps}:
-        mounts = list({ap.position[:2] for ap in site.aps if ap.position and ap.floor == floor})
-        if len(mounts) > 1:
-            gaps_m += scipy.spatial.KDTree(mounts).query(mounts, [2])[0].ravel().tolist()
-    return float(np.median(gaps_m)) if gaps_m else None

@@ -23,6 +23,7 @@ from fpstream.mapping.calibration.signals import learn_signals
 from fpstream.mapping.directions import corrected, with_gains
 from fpstream.mapping.heights import flattened
 from fpstream.mapping.knowledge import Knowledge, Known, as_mounted, gains_of
+from fpstream.mapping.mounts import is_known_by_its_aps, is_open_ended
 from fpstream.mapping.traffic.extent import Extent
 from fpstream.mapping.traffic.first_levels import first_levels
 from fpstream.mapping.traffic.huddle import is_huddled
@@ -34,7 +35,6 @@ from fpstream.model.maths import TINY
 from fpstream.model.matrix import symmetric_of, trace
 from fpstream.model.numeric import Real, Records
 from fpstream.model.observations import Survey, Traffic
-from fpstream.model.places import FOLDS
 from fpstream.model.site import Site
 from fpstream.radiomap.header import Trust
 from fpstream.radiomap.map import RadioMap
@@ -67,13 +67,16 @@ class Rounds:
         self._rng, self._placed, scans = np.random.default_rng(0), Placed.surveyed(survey), traffic.scans
         self._scrambled = {ap for ap in range(len(site.aps)) if ap not in surveyed and is_scrambled(site, ap, scans)}
         self._first_levels = {} if len(survey) else first_levels(site, scans)
-        is_open = not site.bounds and self._placed.places < FOLDS and any(ap.position for ap in site.aps)
         knowledge = _with(RSSI, self._first_levels, _doubtful(site, self._scrambled) | dict(surveyed))
-        self._first = Taught(knowledge, Extent.around(site) if is_open else None)
+        self._first = Taught(knowledge, Extent.around(site) if is_known_by_its_aps(site, self._placed.places) else None)
 
     def can_teach(self) -> bool:
+        """Beside a row of APs, a longer range or a lower level fits as well as a device that is further off."""
+        has_angles = bool(self._traffic.scans.is_of(AOA.number).any())
+        if not has_angles and is_open_ended(self._site, self._placed.places):
+            return False
         likeliest, _ = self._estimates(self._first, luck=np.nan)
-        return not is_huddled(self._site, likeliest, has_angles=bool(self._traffic.scans.is_of(AOA.number).any()))
+        return not is_huddled(self._site, likeliest, has_angles=has_angles)
 
     def learn(self) -> Taught:
         site, scans, placed = self._site, self._traffic.scans, self._placed
