@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from fpsim import Fault, hall
+from fpstream import Locator
 from fpstream.kinds.codebook import Shapes
+from fpstream.model.errors import BadMessageError
 from fpstream.radiomap.file import decode_map, encode_map
 from rig import Rig
 
@@ -97,3 +99,11 @@ def test_the_sweeps_of_an_ap_that_was_not_surveyed_do_not_weaken_the_others():
 def test_sweeps_with_no_survey_do_not_spoil_what_traffic_teaches_of_ranges():
     rig = Rig.taught(hall(5).with_aps(sends=("beams", "range"), array=None, sectors=16), 600)
     assert rig.single_fixes(2).coverage > 0.88
+
+
+@pytest.mark.parametrize("length", [8, 32])
+def test_a_caller_is_told_of_a_sweep_with_other_sectors_than_the_surveys(surveyed, length):
+    locator, sweep = Locator(surveyed.config.pipeline, surveyed.map), np.arange(length) % 5.0
+    with pytest.raises(BadMessageError, match=f"ap1 has {length} sectors, and its survey 16"):
+        locator.locate({"ap1": {"beams": sweep}})
+    assert locator.locate({"ap1": {"beams": [*sweep[:8], *[None] * 8]}})

@@ -46,14 +46,25 @@ def test_other_layouts_give_the_same_samples(tmp_path, text):
     assert content(tmp_path, text) == content(tmp_path, WIDE)
 
 
-def test_a_closing_total_is_left_out_with_a_warning(tmp_path):
+@pytest.mark.parametrize("start", ["Total,6.25", ",Total:"])
+def test_a_closing_total_is_left_out_with_a_warning(tmp_path, start):
     with pytest.warns(InputWarning):
-        assert content(tmp_path, WIDE + "Total,6.25,-125.5,-120,3\n") == content(tmp_path, WIDE)
+        assert content(tmp_path, f"{WIDE}{start},-125.5,-120,3\n") == content(tmp_path, WIDE)
 
 
-def test_feet_are_refused(tmp_path):
-    with pytest.raises(TableError, match="ft"):
-        content(tmp_path, WIDE.replace("\n", "\nft,ft,dBm,dBm,m\n", 1))
+@pytest.mark.parametrize(("units", "wrong"), [("ft,ft,dBm,dBm,m", "ft"), ("m,m,dBm,dBm,s", "s")])
+def test_other_units_are_refused(tmp_path, units, wrong):
+    with pytest.raises(TableError, match=f"its unit is {wrong}"):
+        content(tmp_path, WIDE.replace("\n", f"\n{units}\n", 1))
+
+
+def test_a_range_that_stands_for_none_is_named_but_one_cut_off_at_zero_is_read(tmp_path):
+    def table(ranges):
+        return "x,y,rssi:a,range:a\n" + "".join(f"{n},0,-60,{range_m}\n" for n, range_m in enumerate(ranges))
+
+    with pytest.raises(TableError, match="--not-heard=-1"):
+        content(tmp_path, table([-1, 7.5] * 10))
+    assert len(content(tmp_path, table([0, 0.4, 7.5] * 10))) == 30
 
 
 def test_several_values_may_mean_not_heard(tmp_path):

@@ -282,3 +282,18 @@ def test_a_bad_range_sweep_or_spacing_is_named(body, field):
     batch, faults = decode("fpstream/obs/ap1/a", body)
     assert not batch or not batch.readings
     assert field in faults[0]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"seconds": 0}, "seconds must be above 0"),
+        ({"z": -1}, "z must be at least 0"),
+        ({"device": "tag 1"}, "device must be 1 to 64 letters, digits, '_', ':' or '-'"),
+        ({"x": "1"}, "x must be a number, not text in quotes"),
+    ],
+)
+def test_a_bad_field_is_named_in_plain_words(change, cause):
+    with pytest.raises(BadMessageError) as refusal:
+        parse_mark(msgpack.packb({"id": "m", "device": "d", "x": 1, "y": 1} | change))
+    assert str(refusal.value) == cause

@@ -44,7 +44,9 @@ def show_fits(site: Site, header: Header) -> None:
 
 
 def _of_its_radio(fit: ApFit) -> tuple[object, ...]:
-    factors = ", ".join(f"{kind} x{rescaling.factor**0.5:.1f}" for kind, rescaling in fit.rescalings.items())
+    factors = ", ".join(
+        f"{kind} x{its.factor**0.5:.2g}" if its.factor else f"{kind}: nothing" for kind, its in fit.rescalings.items()
+    )
     return fit.range_offset_m, fit.range_spread_m, fit.codebook and fit.codebook.sectors, factors or None
 
 

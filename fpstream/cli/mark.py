@@ -12,6 +12,7 @@ from fpstream.cli.client import Client
 from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, Positive, run_until_stopped, say
 from fpstream.config.schema import Config
 from fpstream.model.errors import FpstreamError
+from fpstream.model.regions import why_no_floor, why_not_credible
 from fpstream.service.mqtt.link import Link
 from fpstream.storage.config_file import load_config
 from fpstream.wire import adapters
@@ -53,13 +54,16 @@ def mark(
     """
     if (x is None) != (y is None):
         raise FpstreamError("give both x and y, or neither.")
-    template = Mark("", device, 0, 0, floor, session or time.strftime("%Y-%m-%d"), seconds, z=z)
-    run_until_stopped(_guide(load_config(config), template, None if x is None or y is None else (x, y, floor)))
+    loaded = load_config(config)
+    template = Mark("mark", device, x or 0, y or 0, floor, session or time.strftime("%Y-%m-%d"), seconds, z=z)
+    parse_mark(msgspec.json.encode(template))
+    if cause := why_no_floor(loaded.site, floor):
+        raise FpstreamError(f"{cause}.")
+    run_until_stopped(_guide(loaded, template, None if x is None or y is None else (x, y, floor)))
 
 
 async def _guide(config: Config, template: Mark, only: Place | None) -> None:
     acks, done = asyncio.Queue[Ack](), list[Place]()
-    settling_s = adapters.smoothing_s(config)
     async with Client(config).open(
         "survey/ack", on_message=lambda topic, payload, _: acks.put_nowait(parse_ack(payload))
     ) as client:
@@ -69,10 +73,7 @@ async def _guide(config: Config, template: Mark, only: Place | None) -> None:
                 template, id=f"mark-{secrets.token_hex(8)}", x=place[0], y=place[1], floor=place[2]
             )
             parse_mark(msgspec.json.encode(mark))
-            say(
-                f"Recording {mark.device} at ({mark.x:g}, {mark.y:g}): stand still for {mark.seconds + settling_s:g} s."
-            )
-            ack = await _answer(client.link, f"{config.mqtt.prefix}/survey/mark", mark, acks, settling_s + PATIENCE_S)
+            ack = await _record(config, client.link, mark, acks)
             if only and not ack.ok:
                 raise FpstreamError(f"{ack.error}.")
             done += [place] * ack.ok
@@ -87,10 +88,14 @@ async def _guide(config: Config, template: Mark, only: Place | None) -> None:
                 return
 
 
-async def _answer(link: Link, topic: str, mark: Mark, acks: asyncio.Queue[Ack], patience_s: float) -> Ack:
+async def _record(config: Config, link: Link, mark: Mark, acks: asyncio.Queue[Ack]) -> Ack:
+    if cause := why_not_credible(config.site, mark.x, mark.y, mark.floor):
+        return Ack(mark.id, False, cause)
+    topic, lasts_s = f"{config.mqtt.prefix}/survey/mark", mark.seconds + adapters.smoothing_s(config)
+    say(f"Recording {mark.device} at ({mark.x:g}, {mark.y:g}): stand still for {lasts_s:g} s.")
     link.publish(topic, msgspec.json.encode(mark), 1)
     try:
-        async with asyncio.timeout(mark.seconds + patience_s):
+        async with asyncio.timeout(lasts_s + PATIENCE_S):
             while (ack := await acks.get()).id != mark.id:
                 pass
     except TimeoutError:

@@ -36,7 +36,8 @@ def plan(
     site = load_config(config).site
     if device_height_m is not None:
         site = replace(site, device_height_m=device_height_m)
-    result = forecast(site, site.aps[0].floor if floor is None else floor, assumed)
+    floor = site.aps[0].floor if floor is None else floor
+    result = forecast(site, floor, assumed)
     loss, addition = result.worst_loss, result.best_addition
     print(
         f"{result.accuracy.share:.0%} of the area is under {assumed.target_m:g} m;"
@@ -44,7 +45,7 @@ def plan(
     )
     print(f"Worst case with one AP down: {loss.accuracy.share:.0%}, without {loss.ap.id}.")
     if addition:
-        print(f"Best place for one more: {_where(addition.ap)}, which gives {addition.accuracy.share:.0%}.")
+        print(f"Best place for one more: {_where(addition.ap, floor)}, which gives {addition.accuracy.share:.0%}.")
     more = f", {assumed.range_sd_m:g} m in ranges" if assumed.range_sd_m else ""
     more += f", {assumed.sweep_deg:g}° from sweeps" if assumed.sweep_deg else ""
     print(
@@ -61,6 +62,9 @@ def plan(
     print(f"Wrote {out}.")
 
 
-def _where(ap: AccessPoint) -> str:
+def _where(ap: AccessPoint, planned_floor: int) -> str:
+    """A mezzanine may be best served from the hall beneath it."""
     heading = "" if ap.heading_deg is None else f", heading_deg = {ap.heading_deg:g}"
-    return f"position = {list(ap.position or ())}{heading}{f', floor = {ap.floor}' if ap.floor else ''}"
+    return (
+        f"position = {list(ap.position or ())}{heading}{f', floor = {ap.floor}' if ap.floor or planned_floor else ''}"
+    )

@@ -10,15 +10,7 @@ import msgspec
 from fpstream.config.schema import Config
 from fpstream.model import limits
 from fpstream.model.errors import ConfigError
-
-TYPE_WORDS = {
-    "float": "a number",
-    "int": "a whole number",
-    "str": "text in quotes",
-    "bool": "true or false",
-    "array": "a [list]",
-    "object": "a table",
-}
+from fpstream.model.wording import ID_RULE, with_type_words
 
 
 class _Place(NamedTuple):
@@ -89,12 +81,14 @@ def _reworded(cause: str, place: _Place) -> str:
     if cause.startswith("Invalid enum"):
         return f"{place.value!r} is not known. Use one of {', '.join(map(repr, place.expected.values))}"
     if "matching regex" in cause and limits.ID_PATTERN in cause:
-        return f"{place.value!r} is not allowed. Use 1 to 64 letters, digits, '_', ':' or '-'"
+        return f"{place.value!r} is not allowed. Use {ID_RULE}"
     if "matching regex" in cause and place.words[-1] == "id":
         return f"{place.value!r} is not allowed. Use an id, with * for any characters and ? for any one"
     if "matching regex" in cause:
         return f"{place.value!r} is not a path. Name one, or remove the key"
+    if cause.startswith("Expected `array`") and place.words[-1:] == ["keep_out"]:
+        return "it is a list of areas, each with three corners or more. Write [[[x, y], [x, y], [x, y]]] for one"
     if cause.startswith("Expected"):
-        cause = re.sub(r"`(\w+)( \| null)?`", lambda found: TYPE_WORDS.get(found[1], found[0]), cause)
+        cause = with_type_words(cause)
         return f"{cause[0].lower()}{cause[1:]}. Correct that value"
     return cause

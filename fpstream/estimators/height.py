@@ -59,8 +59,7 @@ class WithHeight:
                 break
             self._locate_again(scans, hints, off, heights_m[off], estimates)
         _, variance = self._believed(rows, hinted_m, is_seen, is_elsewhere)
-        spread_m = np.where(is_seen, WITHIN_REACH_M, HEIGHT_SPREAD_M)
-        rows["z_m"], rows["z_variance"] = self._believed(rows, hinted_m, is_seen, is_elsewhere, spread_m)
+        rows["z_m"], rows["z_variance"] = self._believed(rows, hinted_m, is_seen, is_elsewhere, is_reported=True)
         of_the_map = is_seen * (FROM_THE_MAP * (rows["z_m"] - self._map.header.heights.plane_m)) ** 2
         rows["z_variance"] += of_the_map
         height["is_seen"] = is_seen & (height["information"] > self._scale / SEEN_M**2)
@@ -107,16 +106,22 @@ class WithHeight:
             estimates.residuals[np.isin(scans.owner, chosen)] = again.residuals
 
     def _believed(
-        self, rows: Records, hinted_m: Real, is_seen: Mask, is_elsewhere: Mask, spread_m: Real | float = HEIGHT_SPREAD_M
+        self, rows: Records, hinted_m: Real, is_seen: Mask, is_elsewhere: Mask, *, is_reported: bool = False
     ) -> tuple[Real, Real]:
-        """The mean and the variance of the height, under the mixture of the two priors."""
+        """The height and its mean squared error, under the mixture of the two priors.
+
+        A blunt scan cannot say which prior holds. It keeps to the hint's, but what is reported allows for the other.
+        """
+        spread_m = np.where(is_seen & is_reported, WITHIN_REACH_M, HEIGHT_SPREAD_M)
         information, pull = (is_seen * rows["height"][name] / self._scale for name in ("information", "pull"))
         loose = 1 / (information + 12 / self._highest_m**2)
         free_m = rows["z_m"] + loose * pull
         off_m, apart = free_m - hinted_m, loose + spread_m**2
         near = np.exp(-0.5 * off_m**2 / apart) / np.sqrt(math.tau * apart)
-        is_sharp = information > SEEN_M**-2  # else the scan says nothing of which prior holds
-        elsewhere = np.where(is_elsewhere, 1.0, is_sharp * ELSEWHERE_ODDS / (ELSEWHERE_ODDS + near * self._highest_m))
+        chance = np.where(is_elsewhere, 1.0, ELSEWHERE_ODDS / (ELSEWHERE_ODDS + near * self._highest_m))
+        taken = chance * (is_elsewhere | (information > SEEN_M**-2))
+        allowed = chance * is_seen if is_reported else taken
         back_m = off_m * loose / apart
-        variance = loose * (1 - (1 - elsewhere) * loose / apart) + elsewhere * (1 - elsewhere) * back_m**2
-        return np.maximum(free_m - (1 - elsewhere) * back_m, 0), variance
+        if_elsewhere = loose + ((1 - taken) * back_m) ** 2
+        if_near = loose * (1 - loose / apart) + (taken * back_m) ** 2
+        return np.maximum(free_m - (1 - taken) * back_m, 0), allowed * if_elsewhere + (1 - allowed) * if_near

@@ -1,10 +1,12 @@
 """From a sweep's sectors to a few features, with independent errors of about 1, which no common gain moves."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 from msgspec import Struct
 
+from fpstream.model.errors import BadMessageError
 from fpstream.model.numeric import Index, Mask, Real
 
 ANY_GAIN_DB2 = 1e6
@@ -12,6 +14,7 @@ FILLING_ROUNDS = 4
 SECTOR_NOISE_SHARE = 0.02  # of the sectors' mean variance, added to each: no sector follows wholly from the others
 LEAST_NOISE_DB2 = 0.01
 CONTRAST_WEIGHT = 2.4
+NEARLY_ALL = 0.8
 CHUNK = 256  # sweeps whose gaps are filled at once
 
 
@@ -121,6 +124,14 @@ class Codebook(Struct, frozen=True):
             np.vstack(shapes).astype("<f8").tobytes(),
             np.vstack([weights, mean]).astype("<f8").tobytes(),
         )
+
+    def check_length(self, ap: str, sweep: Sequence[float | None]) -> None:
+        """Only a full sweep shows its length: the last sectors of any may be missing, here or in all of the survey."""
+        is_full = sum(db is not None for db in sweep) >= NEARLY_ALL * len(sweep)
+        if is_full and not NEARLY_ALL < len(sweep) / self.sectors < 1 / NEARLY_ALL:
+            cause = f"the sweep of {ap} has {len(sweep)} sectors, and its survey {self.sectors}"
+            fix = "Give null for those not measured; or, if the AP has new sectors, retire its survey"
+            raise BadMessageError("shape", f"{cause}. {fix}")
 
     def features(self, sweeps_db: Real) -> Features:
         shapes = np.frombuffer(self.shapes, "<f8").reshape(-1, self.sectors)

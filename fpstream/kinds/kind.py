@@ -237,6 +237,7 @@ class Kind(ABC):
     number: int  # its place in KINDS
     name: str  # of its field on the wire,
     column: str | None = None  # and of its columns in tables, unless this is
+    unit: str = "dB"
     limits: tuple[float, float]
     out_of_range_advice: str
     mapped_by: str | None = "position"  # the key of an AP that lets it be mapped with no survey

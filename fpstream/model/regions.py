@@ -81,10 +81,16 @@ def are_credible(site: Site, xy: Real, floor: Index) -> Mask:
     return is_credible
 
 
-def why_not_credible(site: Site, x: float, y: float, floor: int) -> str | None:
-    """The same for one place, in words."""
+def why_no_floor(site: Site, floor: int) -> str | None:
     if site.floors and floor not in site.floor_numbers:
         return f"there is no floor {floor}. The config has {', '.join(map(str, site.floor_numbers))}"
+    return None
+
+
+def why_not_credible(site: Site, x: float, y: float, floor: int) -> str | None:
+    """`are_credible` for one place, in words."""
+    if cause := why_no_floor(site, floor):
+        return cause
     if not site.admits(x, y, WALL_M):
         return f"({x:g}, {y:g}) is outside the site's bounds {list(site.bounds or ())}"
     if (region := regions_of(site).get(floor)) and not region.is_near(np.array([x, y]), WALL_M):

@@ -16,6 +16,7 @@ from fpstream.kinds import SENT_KINDS
 from fpstream.mapping.build import build_map
 from fpstream.model.errors import BadMessageError, FpstreamError, MapError
 from fpstream.model.fixes import Fix
+from fpstream.model.limits import MAX_HEIGHT_M
 from fpstream.model.observations import Batch, Scans, Survey, Timing, Transmissions
 from fpstream.offline.plain import raw_of, readings_of
 from fpstream.offline.stored import stored_map, stored_survey
@@ -88,6 +89,8 @@ class Locator:
         traffic: str | Path | None = None,
     ) -> Self:
         matching = _matching(method)
+        if device_height_m is not None and not 0 <= device_height_m <= MAX_HEIGHT_M:
+            raise FpstreamError(f"device_height_m is {device_height_m}. Give 0 to {MAX_HEIGHT_M:g} metres.")
         site, samples = read_site(_path(survey), _path(aps), device_height_m)
         return cls(
             Settings(site, matching=matching),
@@ -169,6 +172,8 @@ class Locator:
         if ap not in self._index:
             raise BadMessageError("field", f"{ap!r} is not an AP of the site")
         raw = raw_of(ap, fields)
+        if raw and raw.beams:
+            self.map.header.check_sweep(ap, raw.beams)
         return raw and self._unpacker.batch_of(self._index[ap], device, raw, None, time_s)
 
 

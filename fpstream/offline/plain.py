@@ -13,6 +13,7 @@ import numpy as np
 
 from fpstream.model.errors import BadMessageError, InputWarning
 from fpstream.model.observations import Observation, Scans
+from fpstream.model.wording import in_plain_words
 from fpstream.wire.raw import FIELD_TYPES, RawReading, fields_of
 
 Readings = dict[str, dict[str, Any]]  # by AP
@@ -37,7 +38,7 @@ def raw_of(ap: str, fields: Mapping[str, Any]) -> RawReading | None:
             return None
         return msgspec.convert(plain, RawReading, builtin_types=[bytes])
     except (TypeError, ValueError, msgspec.ValidationError) as error:
-        raise BadMessageError("field", f"the reading of {ap}: {error}") from None
+        raise BadMessageError("field", f"the reading of {ap}: {in_plain_words(str(error))}") from None
 
 
 def _plain(value: Any) -> Any:

@@ -10,7 +10,7 @@ from fpstream.estimators.error_bound import bound_m
 from fpstream.model.errors import ConfigError
 from fpstream.model.geometry import Pose
 from fpstream.model.numeric import Real
-from fpstream.model.regions import Region, regions_of
+from fpstream.model.regions import Region, regions_of, why_no_floor
 from fpstream.model.site import AccessPoint, Bounds, Site
 from fpstream.offline.bound import Assumptions, aps_over, fisher_at
 from fpstream.radiomap.grid import MIN_SIDE, Grid, Window
@@ -50,8 +50,8 @@ class _Share(NamedTuple):
 
 def forecast(site: Site, floor: int, assumed: Assumptions) -> Forecast:
     """Walls are not modelled: every AP within range sees the device."""
-    if site.floors and floor not in site.floor_numbers:
-        raise ConfigError(f"there is no floor {floor}. The config has {', '.join(map(str, site.floor_numbers))}.")
+    if cause := why_no_floor(site, floor):
+        raise ConfigError(f"{cause}.")
     rises_m, region = aps_over(site, floor), regions_of(site).get(floor)
     if not site.bounds or not rises_m:
         raise ConfigError(f"a plan needs [site] bounds, and APs with a position on floor {floor}. Add them.")

@@ -1,5 +1,7 @@
 """All of a map that is not a cell: where it lies, how far it may be believed, and how good it is."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
 from fpstream.kinds import KINDS, Kind
@@ -68,3 +70,7 @@ class Header(Struct, frozen=True):
     held_out_m: dict[str, float] = {}  # by sample id: what the next map is compared with
     has_edges: bool = False  # its prior ends sharply, where the config says that nobody can be
     kinds: tuple[str, ...] = tuple(kind.name for kind in KINDS)
+
+    def check_sweep(self, ap: str, sweep: Sequence[float | None]) -> None:
+        if codebook := self.fits[self.ap_ids.index(ap)].codebook:
+            codebook.check_length(ap, sweep)

@@ -133,6 +133,7 @@ class Daemon:
         acknowledge = partial(self.control.publish, f"{prefix}/survey/ack", qos=1)
         self.desk = desk = SurveyDesk(config, self.store, self.marks, self.bad, acknowledge)
         desk.on_stored = keeper.poke
+        desk.live_map = lambda: self.pipeline.map
         self.route(f"{prefix}/survey/sample", lambda topic, payload: desk.receive_sample(payload))
         self.route(f"{prefix}/survey/mark", lambda topic, payload: desk.receive_mark(payload))
         await keeper.start()

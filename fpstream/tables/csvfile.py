@@ -21,7 +21,13 @@ MAX_TABLE_BYTES = 512 << 20
 MAX_TITLE_ROWS = 50
 DELIMITERS = ",;\t"
 SNIFFED = 2000  # characters of the header; the time that the sniffer takes grows faster than its sample
-UNITS = frozenset(["m", "metres", "meters", "s", "sec", "seconds", "db", "dbm", "deg", "degrees", "°"])
+SPELLINGS = {
+    "m": ("m", "metres", "meters"),
+    "s": ("s", "sec", "seconds"),
+    "dB": ("db", "dbm"),
+    "°": ("deg", "degrees", "°"),
+}
+UNITS = frozenset(chain(*SPELLINGS.values()))
 OTHER_UNITS = frozenset(["mm", "cm", "dm", "km", "in", "ft", "feet", "px", "ns", "ps", "us", "ms", "rad", "mw"])
 SUMMARIES = frozenset(["total", "totals", "grand total", "sum", "average", "mean"])
 NO_VALUE = frozenset(["", "nan", "na", "n/a", "#n/a", "null", "none"])
@@ -52,6 +58,10 @@ def _delimiter_of(header: str) -> str:
     sample, sniffer = header[:SNIFFED], csv.Sniffer()
     sniffer.preferred = sorted(DELIMITERS, key=sample.count, reverse=True)
     return sniffer.sniff(sample, DELIMITERS).delimiter if set(sample) & set(DELIMITERS) else ","
+
+
+def _label_of(cells: list[str]) -> str:
+    return next(filter(None, cells), "").strip(" :").lower()
 
 
 class CsvFile:
@@ -94,8 +104,9 @@ class CsvFile:
     def unit(self, column: int) -> str:
         return self._units.get(column, "")
 
-    def check_unit(self, column: int) -> None:
-        if (unit := self.unit(column)) in OTHER_UNITS:
+    def check_unit(self, column: int, wanted: str | None = None) -> None:
+        unit = self.unit(column)
+        if unit in OTHER_UNITS or (wanted and unit in UNITS and unit not in SPELLINGS[wanted]):
             fix = "Convert it: lengths are in metres, angles in degrees, times in seconds and powers in dB"
             raise TableError(f'{self.path}, column "{self.names[column]}": its unit is {unit}. {fix}.')
 
@@ -185,12 +196,12 @@ class CsvFile:
         return np.array([seconds[cell] for cell in cells], float)
 
     def _without_totals(self) -> Iterator[tuple[int, list[str]]]:
-        """A row that starts with "Total" or the like is held back, and dropped if no other data follows."""
+        """A row whose first word is "Total" or the like is held back, and dropped if no other data follows."""
         held: list[tuple[int, list[str]]] = []
         has_data = False
         for row in self._rows:
-            label = row[1][0].strip(" :").lower() if row[1] else ""
-            is_new_summary = label in SUMMARIES and all(row[1][:1] != cells[:1] for _, cells in held)
+            label = _label_of(row[1])
+            is_new_summary = label in SUMMARIES and all(label != _label_of(cells) for _, cells in held)
             if (has_data and is_new_summary) or (held and not "".join(row[1]).strip()):
                 held.append(row)
                 continue

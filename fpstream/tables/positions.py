@@ -9,7 +9,7 @@ from fpstream.model.errors import TableError
 from fpstream.model.geodesy import site_xy
 from fpstream.model.numeric import Real
 from fpstream.model.site import Origin
-from fpstream.tables.csvfile import CsvFile
+from fpstream.tables.csvfile import SPELLINGS, CsvFile
 from fpstream.tables.layout import Layout
 
 LONGITUDES, LATITUDES = ("longitude", "lon", "lng", "long"), ("latitude", "lat")
@@ -33,7 +33,7 @@ def read_xy(file: CsvFile, layout: Layout, numbers: Numbers, *, is_survey: bool 
     if not len(xy) or (np.abs(xy) > 180).any():
         return xy
     span = np.ptp(xy, axis=0).max()
-    is_named = x_key in LONGITUDES + LATITUDES or file.unit(columns[0]) in ("deg", "°", "degrees")
+    is_named = x_key in LONGITUDES + LATITUDES or file.unit(columns[0]) in SPELLINGS["°"]
     is_tiny = span < TINY_SPAN and is_survey and len(np.unique(xy, axis=0)) >= MANY_PLACES
     degrees = xy if y_key in LONGITUDES else xy[:, ::-1]
     is_at_the_origin = layout.origin and np.abs(degrees - layout.origin).max() < SITE_DEG and span < TINY_SPAN

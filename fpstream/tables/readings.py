@@ -1,17 +1,21 @@
 """From the cells that hold readings to observations."""
 
+from collections.abc import Callable
 from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
-from fpstream.kinds import KINDS, LEADING_KINDS
+from fpstream.kinds import KINDS, LEADING_KINDS, RANGE
 from fpstream.model import limits
 from fpstream.model.errors import TableError
-from fpstream.model.numeric import Index, Records
+from fpstream.model.numeric import Index, Real, Records
 from fpstream.model.observations import Observation, Scans
 from fpstream.tables.columns import Columns
 from fpstream.tables.csvfile import CsvFile, fold, from_text
+
+PLACEHOLDERS_M = -1.0, 0.0  # what programs write for "no range", though a true one may be that
+LEAST_PLACEHOLDERS, NEAR_M, CROWDED = 10, 1.0, 5
 
 
 class Cells(NamedTuple):
@@ -82,7 +86,7 @@ def _observations(
 
     fields = np.zeros((len(file.names), 3), int)
     for column, field in columns.fields.items():
-        file.check_unit(column)
+        file.check_unit(column, field.kind.unit)
         fields[column] = field.kind.number, field.is_sd, field.sector
     observations, is_sd = Observation.zeros(len(cells.text)), fields[cells.column, 1] > 0
     kinds, values = fields[cells.column, 0], file.numbers(cells.text, where)
@@ -92,5 +96,16 @@ def _observations(
             values[is_its & np.isin(values, not_heard)] = np.nan
         low, high = (0.0, kind.most_sd) if its_sd else kind.limits
         file.checked(np.where(is_its, values, np.nan), where, low, high, kind.out_of_range_advice)
+    _refuse_placeholders(file, np.where((kinds == RANGE.number) & ~is_sd, values, np.nan), where)
     observations["kind"], observations["value"], observations["sector"] = kinds, values, fields[cells.column, 2]
     return observations, is_sd
+
+
+def _refuse_placeholders(file: CsvFile, ranges_m: Real, where: Callable[[int], tuple[int, int]]) -> None:
+    """True ranges of one value have others near them."""
+    for value_m in PLACEHOLDERS_M:
+        same = np.flatnonzero(ranges_m == value_m)
+        near = int(np.sum((np.abs(ranges_m - value_m) <= NEAR_M) & ~np.isin(ranges_m, PLACEHOLDERS_M)))
+        if len(same) >= max(LEAST_PLACEHOLDERS, CROWDED * near):
+            fix = f'If that means "not heard", empty those cells or give --not-heard={value_m:g}'
+            raise file.error(*where(int(same[0])), f"{len(same)} ranges are exactly {value_m:g}. {fix}")

@@ -7,6 +7,7 @@ import msgspec
 
 from fpstream.model import limits
 from fpstream.model.errors import BadMessageError
+from fpstream.model.wording import in_plain_words
 
 T = TypeVar("T")
 
@@ -23,7 +24,7 @@ class Parser(Generic[T]):
         try:
             return (self._msgpack if payload and payload[0] in MSGPACK_MAP else self._json).decode(payload)
         except msgspec.ValidationError as error:
-            raise BadMessageError("field", str(error)[:MAX_CAUSE]) from None
+            raise BadMessageError("field", in_plain_words(str(error))[:MAX_CAUSE]) from None
         except (ValueError, TypeError, OverflowError, msgspec.DecodeError) as error:
             cause = f"neither a msgpack map nor a JSON object: {str(error)[:MAX_CAUSE]}"
             raise BadMessageError("encoding", cause) from None

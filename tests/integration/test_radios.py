@@ -27,3 +27,6 @@ async def test_mixed_radios_give_fixes_singly_and_in_batches_and_their_map_opens
     assert len(locator.samples()) == 60
     assert locator.layer("beams", "ap1").dims == ("floor", "x", "y", "feature")
     assert fixes[0]["z"] == pytest.approx(1.2, abs=1)
+
+    (ack,) = await site.send([{"id": "short", "x": 1, "y": 1, "readings": {"ap1": {"beams": [1, 5, 2, 7]}}}])
+    assert "ap1 has 4 sectors, and its survey 16" in ack["error"]

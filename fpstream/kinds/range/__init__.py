@@ -35,6 +35,7 @@ class Range(Kind):
 RANGE = Range(
     number=3,
     name="range",
+    unit="m",
     limits=(-100.0, 1000.0),
     out_of_range_advice='Ranges are in metres. If it means "not heard", name it with --not-heard',
     leaves_a_line=True,

@@ -11,6 +11,7 @@ import msgspec
 
 from fpstream.config.schema import Config
 from fpstream.model.errors import BadMessageError, StoreError
+from fpstream.radiomap.map import RadioMap
 from fpstream.service.logs import BadMessages, Sparing
 from fpstream.service.survey.marks import Marks
 from fpstream.service.survey.store import Store
@@ -32,6 +33,7 @@ class SurveyDesk:
         self._config, self._store, self._marks, self._bad, self._send = config, store, marks, bad, send
         self._site, self._check = config.site, SampleChecker(config.site)
         self.on_stored: Callable[[], None] = lambda: None
+        self.live_map: Callable[[], RadioMap | None] = lambda: None
         self.acks = Counter[str]()
         self.error: str | None = None
         self._waiting: list[Sample] = []
@@ -43,7 +45,7 @@ class SurveyDesk:
     def receive_sample(self, payload: bytes) -> None:
         if len(self._waiting) >= MAX_WAITING or self._waiting_bytes > MAX_WAITING_BYTES:
             self._acknowledge(Ack(id_in(payload), False, "too many samples are waiting for the disk", retry=True))
-        elif sample := self._parsed(payload, lambda: self._check(parse_sample(payload))):
+        elif sample := self._parsed(payload, lambda: self._checked(parse_sample(payload))):
             self._waiting.append(sample)
             self._waiting_bytes += len(payload)
             self._wake.set()
@@ -92,6 +94,12 @@ class SurveyDesk:
         for name in [*self._marking, *(sample.id for sample in self._waiting)]:
             self._acknowledge(Ack(name, False, "the daemon is stopping", retry=True))
         self._waiting = []
+
+    def _checked(self, sample: Sample) -> Sample:
+        for ap, reading in self._check(sample).readings.items():
+            if reading.beams and (radio_map := self.live_map()):
+                radio_map.header.check_sweep(ap, reading.beams)
+        return sample
 
     def _parsed(self, payload: bytes, parse: Callable[[], T]) -> T | None:
         try:
