@@ -248,10 +248,10 @@ def test_home_assistant_gets_chosen_devices_at_a_limited_rate_with_their_latitud
     config = msgspec.structs.replace(rig.config, site_table=table)
     rig.pipeline.configure(config.pipeline)
     link = SimpleNamespace(publish=lambda topic, payload, retain: sent.append((topic, payload, retain)))
-    feed = HomeAssistantFeed(config, config.home_assistant, link, rig.pipeline.devices, "fpstream/status")
+    feed = HomeAssistantFeed(config, config.home_assistant, link, rig.pipeline, "fpstream/status")
     for _ in range(25):
-        feed(Results([], [], rig.walk(0.2).fixes, [], [], []), rig.world.time_s)
-    feed(Results(list(rig.pipeline.devices), [], [], [], [], []), rig.world.time_s)
+        feed(Results([], [], fixes=rig.walk(0.2).fixes), rig.world.time_s)
+    feed(Results(list(rig.pipeline.devices), []), rig.world.time_s)
     assert all(is_retained for _, _, is_retained in sent)
     assert [payload for topic, payload, _ in sent if topic.endswith("/state")] == [b"home"] * 3 + [b"not_home"]
     first = json.loads(sent[0][1])  # +x points north, where a degree is 111,412 m; one of longitude is 55,800 m

@@ -24,6 +24,7 @@ COMMANDS = {
     "evaluate": ("evaluate:evaluate", "Score fixes against true positions, or cross-validate a survey."),
     "simulate": ("simulate:simulate", "Publish a simulated site's traffic to a broker."),
     "watch": ("watch:watch", "Show live fixes in the terminal."),
+    "history": ("history:app", "Say where a device was, and how long it stayed; or erase that."),
     "doctor": ("doctor:doctor", "Say what is wrong with the daemon, its APs or its survey."),
     "record": ("recordings:record", "Capture the readings on the broker to a file."),
     "replay": ("recordings:replay", "Run a recording through a config and a map."),

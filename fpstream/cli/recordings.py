@@ -4,6 +4,7 @@ import asyncio
 import math
 import sys
 import time
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,6 +18,8 @@ from fpstream.storage import recording
 from fpstream.storage.config_file import load_config
 from fpstream.storage.private import create_private
 from fpstream.wire import adapters
+
+Message = tuple[float, str, bytes]
 
 
 def record(file: Path, *, config: ConfigFile = DEFAULT_CONFIG, seconds: Positive | None = None) -> None:
@@ -46,7 +49,7 @@ async def _record(config: Config, out: BinaryIO, seconds: float) -> None:
     from fpstream.service.mqtt.link import connected  # noqa: PLC0415
 
     prefix, epoch_s = config.mqtt.prefix, time.time() - time.monotonic()
-    waiting: list[tuple[float, str, bytes]] = []
+    waiting: list[Message] = []
     count = 0
 
     def receive(topic: str, payload: bytes, retained: bool) -> None:
@@ -71,7 +74,12 @@ async def _record(config: Config, out: BinaryIO, seconds: float) -> None:
 
 
 def replay(
-    file: Path, *, config: ConfigFile = DEFAULT_CONFIG, map: int | None = None, survey: Path | None = None
+    file: Path,
+    *,
+    config: ConfigFile = DEFAULT_CONFIG,
+    map: int | None = None,
+    survey: Path | None = None,
+    stepped: bool = False,
 ) -> None:
     """Run a recording through the pipeline as fast as it goes, and write fixes and events as JSON lines.
 
@@ -86,6 +94,9 @@ def replay(
         the recording.
     survey
         Build the map from this table instead.
+    stepped
+        For a program that writes to a pipe: each message with no topic lets time pass up to it, and is answered with
+        an empty line once all that came before is written.
     """
     from fpstream.offline.replay import Replayer, choose_map  # noqa: PLC0415 - loads the compiler
 
@@ -97,7 +108,21 @@ def replay(
         f"Replaying with {survey or f'map {version}'}, from {radio_map.header.samples} survey samples."
         + " It learns from the traffic." * learns
     )
-    for result in replayer.run(recording.read_messages(file, settings.mqtt.prefix)):
-        sys.stdout.buffer.write(msgspec.json.encode(result) + b"\n")
+    messages, out = recording.read_messages(file, settings.mqtt.prefix), sys.stdout.buffer
+    for step, until_s in _steps(messages) if stepped else [(messages, None)]:
+        out.writelines(msgspec.json.encode(result) + b"\n" for result in replayer.run(step, until_s))
+        out.write(b"\n" * stepped)
+        out.flush()
     if replayer.bad:
         say(f"{replayer.bad} bad readings were dropped. The first: {replayer.first_bad}.")
+
+
+def _steps(messages: Iterable[Message]) -> Iterator[tuple[Iterable[Message], float | None]]:
+    step: list[Message] = []
+    for time_s, topic, payload in messages:
+        if topic:
+            step.append((time_s, topic, payload))
+        else:
+            yield step, time_s
+            step = []
+    yield step, None

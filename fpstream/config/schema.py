@@ -2,12 +2,14 @@
 
 import ipaddress
 from collections import Counter
+from collections.abc import Sequence
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 from msgspec import Meta, field
 from msgspec.structs import replace
 
+from fpstream.config.devices import check_devices
 from fpstream.config.floors import around_the_outlines, check_floors, check_polygon, has_credible_size
 from fpstream.estimators.methods import Matching
 from fpstream.model.limits import ID_PATTERN, MAX_APS  # by name: within Config, `limits` is a field
@@ -20,14 +22,13 @@ from fpstream.model.site import (
     Id,
     Metres,
     Origin,
+    ProximityRule,
     Seconds,
     Site,
     Strict,
     Zone,
 )
 from fpstream.pipeline.settings import MAX_DEVICES, Grouping, Settings, Thinning, Tracking
-
-MAX_PATTERNS = 200  # each new device is tried against all of them
 
 Prefix = Annotated[str, Meta(pattern=rf"\A{ID_PATTERN}(/{ID_PATTERN}){{0,7}}\Z")]
 File = Annotated[str, Meta(pattern=r"\A[^\x00]+\Z")]
@@ -160,12 +161,28 @@ class HomeAssistant(Strict, frozen=True):
     discovery_prefix: Prefix = "homeassistant"
 
 
+class History(Strict, frozen=True):
+    keep_days: Annotated[float, Meta(gt=0, le=3660)] = 30.0
+    max_mb: Annotated[float, Meta(ge=1, le=1e7)] = 1000.0
+    min_interval_s: Annotated[float, Meta(ge=0, le=60)] = 1.0
+    min_distance_m: Annotated[float, Meta(ge=0, le=1e4)] = 0.5
+
+
+class Omlox(Strict, frozen=True):
+    source: Annotated[str, Meta(min_length=1, max_length=128)]
+    provider_type: Literal["unknown", "uwb", "wifi", "ibeacon", "rfid", "gps", "virtual"] = "unknown"
+    topic: Annotated[str, Meta(pattern=rf"\A/?{ID_PATTERN}(/{ID_PATTERN}){{0,15}}\Z")] = (
+        "/omlox/json/location_updates/pub"
+    )
+
+
 class Config(Strict, frozen=True):
     aps: Annotated[tuple[AccessPoint, ...], Meta(min_length=1, max_length=MAX_APS)] = field(name="ap")
     site_table: SiteTable = field(default=SiteTable(), name="site")
     zones: Annotated[tuple[Zone, ...], Meta(max_length=10_000)] = field(default=(), name="zone")
     floors: tuple[FloorTable, ...] = field(default=(), name="floor")
     devices: Annotated[tuple[DeviceTable, ...], Meta(max_length=100_000)] = field(default=(), name="device")
+    proximity: Annotated[tuple[ProximityRule, ...], Meta(max_length=100)] = ()
     plans: tuple[FloorPlan, ...] = field(default=(), name="plan")
     mqtt: Mqtt = Mqtt()
     storage: Storage = Storage()
@@ -180,13 +197,18 @@ class Config(Strict, frozen=True):
     espresense: Adapter = Adapter(enabled=False)
     silabs: Silabs = Silabs(enabled=False)
     home_assistant: HomeAssistant | None = None
+    history: History | None = None
+    omlox: Omlox | None = None
 
     def __post_init__(self) -> None:
-        for name, items in (("ap", self.aps), ("zone", self.zones), ("device", self.devices)):
+        named: dict[str, Sequence[AccessPoint | Zone | DeviceTable | ProximityRule]]
+        named = {"ap": self.aps, "zone": self.zones, "device": self.devices, "proximity": self.proximity}
+        for name, items in named.items():
             if twice := [item for item, count in Counter(item.id for item in items).items() if count > 1]:
                 raise ValueError(f'two [[{name}]] tables have id "{twice[0]}". Give each its own')
-        if sum(device.is_pattern for device in self.devices) > MAX_PATTERNS:
-            raise ValueError(f"more than {MAX_PATTERNS} [[device]] tables have a pattern. Use fewer and wider ones")
+        check_devices(self.devices, self.proximity, listed_only=self.tracking.listed_only)
+        if self.proximity and self.workers and self.workers.count > 1:
+            raise ValueError("[[proximity]] needs all devices in one process. Remove it, or [workers]")
         if self.workers and not self.mqtt.url:
             raise ValueError("[workers] needs a broker that all of them share. Add [mqtt] url")
         for zone in self.zones:
@@ -211,6 +233,7 @@ class Config(Strict, frozen=True):
             thinning=self.output,
             max_devices=self.limits.devices,
             devices=self.devices,
+            proximity=self.proximity,
         )
 
 

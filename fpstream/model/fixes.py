@@ -39,8 +39,11 @@ class Fix(Struct, gc=False, omit_defaults=True):
 class Event(Struct, gc=False, omit_defaults=True):
     device: str
     t: float
-    event: Literal["enter", "exit", "lost"]
+    event: Literal["enter", "exit", "lost", "proximity_start", "proximity_end"]
     zone: str | None
-    dwell_s: float | None = None  # of the stay that it ends: in the zone, or on the site
+    dwell_s: float | None = None  # of the stay that it ends: in the zone, on the site, or near the other
     stays: dict[str, float] | None = None  # for `lost`: the `dwell_s` of each zone that the device was in
     id: str | None = None  # given by the daemon
+    rule: str | None = None  # these three are for proximity
+    other: str | None = None
+    distance_m: float | None = None

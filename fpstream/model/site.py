@@ -15,6 +15,7 @@ Count = Annotated[int, Meta(ge=2, le=limits.MAX_ELEMENTS)]
 Wavelengths = Annotated[float, Meta(ge=0.01, le=limits.MAX_APERTURE_WAVELENGTHS)]
 Offset = Annotated[float, Meta(ge=-limits.MAX_APERTURE_WAVELENGTHS, le=limits.MAX_APERTURE_WAVELENGTHS)]
 Seconds = Annotated[float, Meta(ge=0, le=86400)]
+Timeout = Annotated[float, Meta(gt=0, le=86400)]
 Height = Annotated[float, Meta(ge=0, le=limits.MAX_HEIGHT_M)]
 ToneSpacing = Annotated[float, Meta(ge=1, le=1e10)]
 Polygon = Annotated[tuple[tuple[Metres, Metres], ...], Meta(min_length=3, max_length=1000)]
@@ -109,10 +110,17 @@ class DeviceTable(Strict, frozen=True):
     name: Annotated[str, Meta(max_length=128)] | None = None
     kind: Annotated[str, Meta(max_length=64)] | None = None
     height_m: Height | None = None
+    lost_after_s: Timeout | None = None
 
     @property
     def is_pattern(self) -> bool:
         return "*" in self.id or "?" in self.id
+
+
+class ProximityRule(Strict, frozen=True):
+    id: Id
+    kinds: tuple[str, str]
+    within_m: Annotated[float, Meta(ge=0.1, le=1000)]
 
 
 class Origin(Strict, frozen=True):

@@ -77,9 +77,9 @@ class Replayer:
     def _step(self, batches: list[Batch], now_s: float) -> list[Fix | Event]:
         self._now_s = now_s
         results = self.pipeline.step(batches, now_s)
-        if self.pipeline.traffic and results.fixes:
+        if self.pipeline.traffic and results.unthinned:
             self._learn(self.pipeline.traffic, now_s)
-        return [*results.lost, *results.fixes, *results.crossings]
+        return [*results.earlier_events, *results.fixes, *results.events]
 
     def _learn(self, sample: TrafficSample, now_s: float) -> None:
         pipeline, waited_s = self.pipeline, now_s - self._built_s

@@ -13,6 +13,7 @@ from fpstream.model.errors import InputWarning, TableError
 from fpstream.model.fixes import Fix
 from fpstream.model.numeric import Index, Real
 from fpstream.model.observations import Scans, Timing, Transmissions
+from fpstream.model.times import LATEST_S
 from fpstream.offline.locator import Locator
 from fpstream.pipeline.findings import Finding
 from fpstream.pipeline.step import TICK_S, Pipeline
@@ -20,8 +21,6 @@ from fpstream.tables.csvfile import some
 from fpstream.tables.scans import Table
 
 ROWS_A_STEP = 256  # enough to hide the cost of a step, and few enough to show progress
-
-LATEST_S = 1e11  # the year 5138; in milliseconds, 1973
 
 Advance = Callable[[int], None]  # is told how many more rows are done
 

@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from fpstream.model.fixes import Fix
 from fpstream.pipeline.rest import Leaning, Rest
 from fpstream.pipeline.rhythm import BRIEF_S, MAX_BEAT_S, Rhythm
+from fpstream.pipeline.roster import Roster
 from fpstream.tracking.tracker import SavedTrack
 
 CONFIRMED_AFTER = 3  # fixes; an id that is seen once or twice is mostly a passing phone's random address
@@ -27,6 +28,7 @@ class Device(Struct, gc=False):
     stays: dict[str, float] = field(default_factory=dict)  # zone -> when it entered
     rest: Rest | None = None  # where there are zones
     leanings: dict[str, Leaning] = field(default_factory=dict)  # by zone
+    encounters: dict[str, float] = field(default_factory=dict)  # "<rule>/<other device>" -> when it started
     last_sent: Fix | None = None  # where output is thinned
 
 
@@ -38,7 +40,7 @@ class Devices:
         self.evicted = 0
         self._new: OrderedDict[str, Device] = OrderedDict()  # least recently seen first
         self._confirmed: OrderedDict[str, Device] = OrderedDict()
-        self._resting: OrderedDict[str, Device] = OrderedDict()  # silent for long, but not by their own rhythm
+        self._resting: OrderedDict[str, Device] = OrderedDict()  # silent for long, but not by their own standard
         self._gone: dict[str, Device] = {}  # whose loss is still to be told
         self._rhythms: OrderedDict[str, tuple[float, Rhythm]] = OrderedDict()  # of those lately gone, with when seen
         self.deaf_s = 0.0  # the total of the times in which nothing could be heard, and no silence counts
@@ -52,6 +54,11 @@ class Devices:
 
     def __contains__(self, device_id: str) -> bool:
         return self.get(device_id) is not None
+
+    def __getitem__(self, device_id: str) -> Device:
+        if not (device := self.get(device_id)):
+            raise KeyError(device_id)
+        return device
 
     def get(self, device_id: str) -> Device | None:
         return self._confirmed.get(device_id) or self._new.get(device_id) or self._resting.get(device_id)
@@ -81,15 +88,16 @@ class Devices:
         if self._new.get(device.id) is device:  # else it has just been evicted
             self._confirmed[device.id] = self._new.pop(device.id)
 
-    def expire(self, now_s: float, lost_after_s: float) -> None:
+    def expire(self, now_s: float, roster: Roster) -> None:
         def silence_s(device: Device) -> float:
             return now_s - device.seen_s - (self.deaf_s - device.deaf_s)
 
         for table in (self._new, self._confirmed):
-            while table and silence_s(next(iter(table.values()))) > lost_after_s:
-                device_id, self._resting[device_id] = table.popitem(last=False)
+            while table and silence_s(next(iter(table.values()))) > roster.soonest_lost_s:
+                device_id, device = table.popitem(last=False)
+                self._resting[device_id] = device
         for device in list(self._resting.values()):
-            if silence_s(device) > device.rhythm.patience_s(device.seen_s):
+            if silence_s(device) > max(roster.lost_after_s(device.id), device.rhythm.patience_s(device.seen_s)):
                 self._gone[device.id] = self._resting.pop(device.id)
                 self._rhythms[device.id] = device.seen_s, device.rhythm
         while self._rhythms:

@@ -83,13 +83,13 @@ def thinned(fixes: list[Fix], devices: list[Device], thinning: Thinning) -> list
         return fixes
     news = []
     for fix, device in zip(fixes, devices, strict=True):
-        if not device.last_sent or _is_news(fix, device.last_sent, thinning):
+        if not device.last_sent or is_news(fix, device.last_sent, thinning):
             device.last_sent = fix
             news.append(fix)
     return news
 
 
-def _is_news(fix: Fix, last: Fix, thinning: Thinning) -> bool:
+def is_news(fix: Fix, last: Fix, thinning: Thinning) -> bool:
     is_too_soon = 0 <= fix.t - last.t < thinning.min_interval_s
     has_moved = math.hypot(fix.x - last.x, fix.y - last.y, fix.z - last.z) >= thinning.min_distance_m
     return not is_too_soon and (has_moved or fix.floor != last.floor or fix.zones != last.zones)

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -34,7 +35,8 @@ class Intake:
         self._site, self._on_bad = site, on_bad
         self.liveness, self.paces = Liveness(len(site.aps)), Paces(len(site.aps))
         self.grouper = Grouper(self.liveness, self.paces)
-        self.readings = self.stale = 0
+        self.readings = self.stale = self.unlisted = 0
+        self.admits: Callable[[str], bool] | None = None  # by device; with none, all pass
         self.backlog_until_s = -math.inf  # what is received before this may have been held up for any time
         self.oldest_arrival_s = math.nan  # among the transmissions that were last taken
         self._finders = {n: finder_for(ap.array) for n, ap in enumerate(site.aps) if ap.array}
@@ -66,6 +68,8 @@ class Intake:
                 self.liveness.published(batch.ap, batch.received_s)
             else:
                 self.liveness.beat(batch.ap, batch.received_s, batch.alive_for_s)
+        if self.admits:
+            batches = [batch for batch in batches if self._keep_listed(batch, self.admits)]
         self.find_directions(batches)
         for batch in batches:
             self._add(batch)
@@ -88,6 +92,17 @@ class Intake:
                     alike[finder, length, batch.tone_spacing_hz].append(batch)
         for (finder, _, spacing_hz), its_batches in alike.items():
             self._find_together(finder, its_batches, spacing_hz)
+
+    def _keep_listed(self, batch: Batch, admits: Callable[[str], bool]) -> bool:
+        """In place, so that no later reader of the batch sees the others. False if that empties it."""
+        is_listed = [admits(reading.device) for reading in batch.readings]
+        if all(is_listed):
+            return True
+        self.unlisted += is_listed.count(False)
+        batch.readings = list(compress(batch.readings, is_listed))
+        if batch.snapshots is not None:
+            batch.snapshots = batch.snapshots[is_listed]
+        return bool(batch.readings)
 
     def _is_affordable(self, batch: Batch, work: int) -> bool:
         if len(batch.readings) <= (most := MAX_BATCH_WORK // work):

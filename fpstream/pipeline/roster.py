@@ -5,34 +5,47 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 import numpy as np
+from msgspec.structs import asdict, replace
 
 from fpstream.model.fixes import Fix
 from fpstream.model.numeric import Real
 from fpstream.model.site import DeviceTable
+from fpstream.pipeline.settings import Settings
 
 REMEMBERED = 50_000
 _UNLISTED = DeviceTable("*")
 
 
 class Roster:
-    """A device's own id goes before the patterns, and of those the first that matches counts."""
+    """Each key comes from a device's own table, or else from the first pattern that matches it."""
 
-    def __init__(self, tables: Sequence[DeviceTable], usual_height_m: float) -> None:
-        self._by_id, self._usual_m = {table.id: table for table in tables}, float(usual_height_m)
+    def __init__(self, settings: Settings) -> None:
+        tables = settings.devices
+        self._by_id = {table.id: table for table in tables}
         self._patterns = [table for table in tables if table.is_pattern]
-        self._table_of = lru_cache(REMEMBERED)(self._find)
+        self._usual_m, self._usual_s = float(settings.site.device_height_m), settings.tracking.lost_after_s
+        self.soonest_lost_s = min([self._usual_s, *(table.lost_after_s for table in tables if table.lost_after_s)])
+        self.table_of = lru_cache(REMEMBERED)(self._find)
+
+    def is_listed(self, device: str) -> bool:
+        return self.table_of(device) is not _UNLISTED
+
+    def lost_after_s(self, device: str) -> float:
+        return self.table_of(device).lost_after_s or self._usual_s
 
     def heights_m(self, devices: Sequence[str]) -> Real:
         if not self._by_id:
             return np.full(len(devices), self._usual_m)
-        heights_m = [self._table_of(device).height_m for device in devices]
+        heights_m = [self.table_of(device).height_m for device in devices]
         return np.array([self._usual_m if height_m is None else height_m for height_m in heights_m], float)
 
     def label(self, fixes: list[Fix]) -> None:
         for fix in fixes if self._by_id else ():
-            table = self._table_of(fix.device)
+            table = self.table_of(fix.device)
             fix.name, fix.kind = table.name, table.kind
 
     def _find(self, device: str) -> DeviceTable:
-        matches = (table for table in self._patterns if fnmatchcase(device, table.id))
-        return self._by_id.get(device) or next(matches, _UNLISTED)
+        pattern = next((table for table in self._patterns if fnmatchcase(device, table.id)), _UNLISTED)
+        if not (own := self._by_id.get(device)):
+            return pattern
+        return replace(pattern, **{key: value for key, value in asdict(own).items() if value is not None})

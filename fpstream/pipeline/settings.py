@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from fpstream.estimators.methods import Matching
-from fpstream.model.site import DeviceTable, Origin, Seconds, Site, Strict, Zone
+from fpstream.model.site import DeviceTable, Origin, ProximityRule, Seconds, Site, Strict, Timeout, Zone
 
 MAX_DEVICES = 25_000  # about 6 kB each
 
@@ -17,7 +17,8 @@ class Grouping(Strict, frozen=True):
 
 class Tracking(Strict, frozen=True):
     enabled: bool = True
-    lost_after_s: Annotated[float, Meta(gt=0, le=86400)] = 30.0
+    lost_after_s: Timeout = 30.0
+    listed_only: bool = False
 
 
 class Thinning(Strict, frozen=True):
@@ -35,3 +36,4 @@ class Settings(Struct, frozen=True):
     thinning: Thinning = Thinning()
     max_devices: int = MAX_DEVICES
     devices: tuple[DeviceTable, ...] = ()
+    proximity: tuple[ProximityRule, ...] = ()

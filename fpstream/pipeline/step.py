@@ -20,6 +20,7 @@ from fpstream.pipeline.fixes import Source, add_latitudes, fixes_of, thinned
 from fpstream.pipeline.health import Health
 from fpstream.pipeline.intake import Intake, OnBad
 from fpstream.pipeline.liveness import members
+from fpstream.pipeline.proximity.encounters import Encounters
 from fpstream.pipeline.roster import Roster
 from fpstream.pipeline.settings import Settings
 from fpstream.pipeline.timing.skew import Skews
@@ -46,11 +47,12 @@ class Results(Struct, gc=False):
     """What one step gave, in the order that it happened."""
 
     gone: list[Device]  # with or without a `lost` event
-    lost: list[Event]
-    fixes: list[Fix]
-    crossings: list[Event]
-    is_fixed: list[bool]  # for each transmission, before any thinning
-    changed: list[Device]  # those that have had their first fix, been confirmed or changed zones
+    earlier_events: list[Event]  # of losses and reloads
+    unthinned: Sequence[Fix] = ()
+    fixes: Sequence[Fix] = ()  # those to publish
+    events: Sequence[Event] = ()  # that the fixes caused
+    is_fixed: Sequence[bool] = ()  # for each transmission
+    changed: list[Device] = []  # those that have had their first fix, been confirmed, or had an event
 
 
 class Pipeline:
@@ -70,7 +72,7 @@ class Pipeline:
         self._prepared: Prepared | None = None
         self._live_mask = self.intake.liveness.everyone  # as the estimator has it
         self._skews = Skews(self.intake.paces)
-        self._has_new_zones = False
+        self._has_new_settings = False
         self._tick = math.nan
         self._heard_until_s = math.inf
         self.configure(settings)
@@ -87,8 +89,10 @@ class Pipeline:
     def configure(self, settings: Settings, zones: Zones | None = None) -> None:
         """Take up settings for the same site. Tracks go on. Another `matching` waits for the next `prepare`."""
         self.settings = settings
-        self._zones, self._has_new_zones = zones or Zones(settings.zones, self.site.bounds), True
-        self._roster = Roster(settings.devices, self.site.device_height_m)
+        self._zones, self._has_new_settings = zones or Zones(settings.zones, self.site.bounds), True
+        self.roster = Roster(settings)
+        self._encounters = Encounters(settings.proximity, self.roster, self.devices)
+        self.intake.admits = self.roster.is_listed if settings.tracking.listed_only else None
         grouper = self.intake.grouper
         grouper.window_s = settings.grouping.window_s
         grouper.max_age_s = settings.grouping.max_age_s
@@ -122,11 +126,9 @@ class Pipeline:
         if not isinstance(observed, Transmissions) or observed.are_timed:
             self._keep_house(now_s)
         transmissions = observed if isinstance(observed, Transmissions) else self._group(observed, now_s)
-        gone = self.devices.take_gone()
-        lost = [_loss_of(device, now_s, epoch_s) for device in gone if device.is_confirmed]
-        results = Results(gone, lost, [], [], [], [])
-        if self._has_new_zones:
-            self._leave_removed_zones(now_s + epoch_s, results)
+        results = Results(self.devices.take_gone(), [])
+        if self._has_new_settings or results.gone:
+            self._end_what_is_over(now_s, epoch_s, results)
         if transmissions and self._prepared:
             self._fix(self._prepared, transmissions, now_s, epoch_s, results)
         elif transmissions:
@@ -165,15 +167,20 @@ class Pipeline:
         for ap in self.health.take_changed():
             if self.traffic is not None:
                 self.traffic.forget(ap)
-        self.devices.expire(now_s, self.settings.tracking.lost_after_s)
+        self.devices.expire(now_s, self.roster)
 
-    def _leave_removed_zones(self, t: float, results: Results) -> None:
-        self._has_new_zones = False
-        for device in self.devices:
-            device.rest = None  # it knows how far the old edges are
-            if removed := [zone for zone in device.stays if zone not in self._zones.ids]:
-                results.crossings += [leave(device, zone, t) for zone in removed]
-                results.changed.append(device)
+    def _end_what_is_over(self, now_s: float, epoch_s: float, results: Results) -> None:
+        """The stays and encounters that a reload has done away with, and all of the devices that have gone."""
+        t, events = now_s + epoch_s, results.earlier_events
+        if self._has_new_settings:
+            self._has_new_settings = False
+            events += self._encounters.adopt(t, results.gone)
+            for device in self.devices:
+                device.rest = None  # it knows how far the old edges are
+                events += [leave(device, zone, t) for zone in list(device.stays) if zone not in self._zones.ids]
+        events += self._encounters.part(results.gone, t)
+        results.changed += filter(None, (self.devices.get(event.device) for event in events))
+        events += [_loss_of(device, now_s, epoch_s) for device in results.gone if device.is_confirmed]
 
     def _fix(
         self, prepared: Prepared, transmissions: Transmissions, now_s: float, epoch_s: float, results: Results
@@ -192,18 +199,22 @@ class Pipeline:
                 results.changed.append(device)
                 if device.fixes == CONFIRMED_AFTER:
                     self.devices.confirm(device)
+        self.roster.label(fixes)
         covs = (row.zone_cov for row in tracked if row.found)
-        if crossings := self._zones.update(fixes, covs, devices):
-            results.crossings += crossings
-            crossed = {event.device for event in crossings}
-            for device in devices:
-                if device.id in crossed:  # a stay that was told of must be told to end
-                    self.devices.confirm(device)
-                    results.changed.append(device)
-        self._roster.label(fixes)
+        results.events = self._zones.update(fixes, covs, devices) + self._encounters.update(fixes)
+        if results.events:
+            self._confirm_those_told_of(results, devices)
         if self.settings.origin:
             add_latitudes(fixes, self.settings.origin)
-        results.fixes = thinned(fixes, devices, self.settings.thinning)
+        results.unthinned, results.fixes = fixes, thinned(fixes, devices, self.settings.thinning)
+
+    def _confirm_those_told_of(self, results: Results, fixed: list[Device]) -> None:
+        """What was told to start must be told to end. Some of the `fixed` may have been evicted since."""
+        by_id = {device.id: device for device in fixed}
+        for name in dict.fromkeys(name for event in results.events for name in (event.device, event.other) if name):
+            device = by_id.get(name) or self.devices[name]
+            self.devices.confirm(device)
+            results.changed.append(device)
 
     def _group(self, batches: Sequence[Batch], now_s: float) -> Transmissions | None:
         transmissions = self.intake.take(batches, now_s)
@@ -230,7 +241,7 @@ class Pipeline:
             tracks = [device.track for device in devices]
         else:
             tracks = [SavedTrack.new(device.id) for device in devices]
-        tracker = Tracker(header, tracks, transmissions.timings, self._roster.heights_m(transmissions.devices))
+        tracker = Tracker(header, tracks, transmissions.timings, self.roster.heights_m(transmissions.devices))
         estimates = prepared.estimator.estimate(transmissions.scans, tracker.hints())
         tracked = tracker.update(estimates, self.site.bounds)
         if self._regions:

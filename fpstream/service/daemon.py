@@ -102,7 +102,7 @@ class Daemon:
         if keeper and self.desk:
             status.samples, status.map_error = keeper.counts.samples, keeper.error
             status.store_error = keeper.store_error or self.desk.error
-        status.store_error = status.store_error or self.outputs.presence.error
+        status.store_error = status.store_error or self.outputs.presence.error or self.outputs.history.error
         return status
 
     async def open(self, stack: contextlib.AsyncExitStack) -> list[Task]:

@@ -24,7 +24,8 @@ from fpstream.storage.secrets import token_of
 
 READY_WAIT_S = 2.0  # a broker that is down must not hold up systemd's start job
 MUTE_S = 3  # an embedded broker that has not let the daemon in for this long is started anew
-SOFT = ("zones", "map", "matching", "tracking", "output")  # these change in place, and tracks go on
+# These change in place, and tracks go on.
+SOFT = ("zones", "devices", "proximity", "plans", "map", "matching", "tracking", "output", "history", "omlox")
 
 
 def _secrets_of(config: Config) -> bytes:

@@ -98,14 +98,14 @@ class Positioning:
         # The rest of a burst may be waiting behind what was read, and its groups must not time out for our slowness.
         held_back_s = MAX_WAIT_S if self._is_behind else 0.0
         results = self.pipeline.step(batches, now_s - held_back_s, epoch_s)
-        if results.fixes or results.gone or results.crossings or is_tick:
+        if results.unthinned or results.gone or results.earlier_events or is_tick:
             for consumer in self.on_results:
                 consumer(results, now_s)
         for observer in self.on_batches if batches else ():
             observer(batches)
         if results.fixes:
             self.on_latency(time.monotonic() - intake.oldest_arrival_s)
-        if results.fixes or (messages and intake.deadline_s == math.inf):
+        if results.unthinned or (messages and intake.deadline_s == math.inf):
             self._watchdog.note_success()  # readings have gone all the way through
 
     def _count_shed(self, message: Message) -> None:

@@ -34,6 +34,7 @@ class Present(Struct):
     is_confirmed: bool
     stays: dict[str, float]  # zone -> when it entered
     beat_s: float
+    encounters: dict[str, float] = {}
 
 
 class Standing(Struct):

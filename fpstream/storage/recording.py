@@ -28,7 +28,7 @@ def write_message(file: BinaryIO, time_s: float, topic: str, payload: bytes) -> 
 def read_messages(path: Path, prefix: str) -> Iterator[tuple[float, str, bytes]]:
     """With topics moved under `prefix`. A recording that was cut short gives what it holds."""
     try:
-        with path.open("rb") as file:
+        with path.open("rb", buffering=0) as file:  # a buffer would wait for a pipe to fill it
             values = msgpack.Unpacker(file)
             header = msgspec.convert(next(values, None), Header)
             if header.fpstream_recording > FORMAT:

@@ -8,6 +8,7 @@ import msgspec
 
 from fpstream.config.schema import Config, HomeAssistant
 from fpstream.model.fixes import Fix
+from fpstream.model.site import DeviceTable
 
 Message = tuple[str, bytes]  # a topic and its payload, to be retained
 
@@ -24,13 +25,18 @@ class Entities:
     def topics(self) -> list[str]:
         """All that it retains."""
         devices = self._settings.devices
-        return [topic for device in devices for topic, _ in (*self.discovery(device), *self.absent(device))]
+        return [
+            topic
+            for device in devices
+            for topic, _ in (*self.discovery(device, DeviceTable(device)), *self.absent(device))
+        ]
 
-    def discovery(self, device: str) -> Iterator[Message]:
+    def discovery(self, device: str, table: DeviceTable) -> Iterator[Message]:
         # Object ids admit no colon.
         unique = f"fpstream_{device.replace(':', '_')}_{zlib.crc32(f'{self._prefix}/{device}'.encode()):08x}"
+        name = f"{table.name} {device}" if table.name and table.is_pattern else table.name or device
         shared = {
-            "device": {"identifiers": [unique], "name": device},
+            "device": {"identifiers": [unique], "name": name} | ({"model": table.kind} if table.kind else {}),
             "origin": {"name": "fpstream"},
             "state_topic": f"{self._prefix}/ha/{device}/state",
             "availability_topic": self._status_topic,
@@ -49,6 +55,8 @@ class Entities:
 
     def at(self, fix: Fix) -> Iterator[Message]:
         attributes: dict[str, Any] = {"x": fix.x, "y": fix.y, "floor": fix.floor, "r95_m": fix.r95_m}
+        if fix.kind:
+            attributes["kind"] = fix.kind
         if fix.latitude is not None:
             attributes |= {"latitude": fix.latitude, "longitude": fix.longitude, "gps_accuracy": fix.r95_m}
         return self.present(fix.device, fix.zones, attributes)

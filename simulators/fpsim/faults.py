@@ -1,7 +1,8 @@
 """Things that go wrong with an AP."""
 
 import math
-from typing import Literal
+from collections.abc import Iterable, Sequence
+from typing import Literal, get_args
 
 from msgspec import Struct
 
@@ -24,6 +25,7 @@ Kind = Literal[
     "bursty",
     "stalled",
 ]
+SIZED = {"turned", "moved", "gain", "range_offset", "clock", "drop", "corrupt", "late", "jittery", "bursty"}
 IN_ORDER = 1e-4  # of the time that a message was held: what is let go at once still arrives in order
 
 
@@ -38,8 +40,21 @@ class Fault(Struct, frozen=True, forbid_unknown_fields=True):
     other: str | None = None  # the AP that it is swapped with
 
     def __post_init__(self) -> None:
+        """A fault that would do nothing lets a test pass for no reason."""
+        if self.kind not in get_args(Kind):
+            raise ValueError(f"there is no fault {self.kind!r}. Use one of {', '.join(get_args(Kind))}")
+        if self.kind in SIZED and not self.amount:
+            raise ValueError(f'a "{self.kind}" fault does nothing without an amount')
+        if self.end_s <= self.start_s:
+            raise ValueError("a fault's end_s must come after its start_s")
         if (self.kind == "swapped") != (self.other is not None):
             raise ValueError('a "swapped" fault, and no other, names the second AP as `other`')
+
+
+def check_aps(faults: Iterable[Fault], ap_ids: Sequence[str]) -> None:
+    for fault in faults:
+        for ap in {fault.ap, fault.other or fault.ap}.difference(ap_ids):
+            raise ValueError(f"a fault names {ap!r}, which is not an AP of the scene. It has {', '.join(ap_ids[:8])}")
 
 
 def active(faults: list[Fault], ap: str, time_s: float) -> dict[str, float]:

@@ -4,14 +4,14 @@ import math
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from fpsim.faults import Fault
+from fpsim.faults import Fault, check_aps
 
 Positive = Annotated[float, Meta(gt=0, le=1e5)]
 Spread = Annotated[float, Meta(ge=0, le=1e3)]
@@ -20,6 +20,7 @@ Side = Annotated[int, Meta(ge=2, le=256)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Polygon = Annotated[tuple[tuple[float, float], ...], Meta(min_length=3)]
 Sent = Literal["rssi", "iq", "aoa", "range", "beams"]
+ID_PATTERN = "[A-Za-z0-9_:-]{1,64}"
 OUTER_WALL_DB = 40.0
 MOUNTING = "id", "position", "heading_deg", "tilt_deg", "roll_deg", "floor", "array"  # as in a daemon's config
 
@@ -60,7 +61,7 @@ class Array(Record, frozen=True):
 
 
 class Ap(Record, frozen=True):
-    id: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_:-]{1,64}\Z")]
+    id: Annotated[str, Meta(pattern=rf"\A{ID_PATTERN}\Z")]
     position: tuple[float, float, float]
     heading_deg: float = 0.0
     tilt_deg: float = 0.0
@@ -76,6 +77,12 @@ class Ap(Record, frozen=True):
     every: Annotated[int, Meta(ge=1)] = 1  # it reports one round in this many
     stamps: tuple[Literal["t", "seq"], ...] = ("t", "seq")
     espresense: bool = False  # it reports as such a node does
+
+    def __post_init__(self) -> None:
+        """msgspec checks types only where it decodes, and tests write these by hand."""
+        for name, given, known in (("sends", self.sends, get_args(Sent)), ("stamps", self.stamps, ("t", "seq"))):
+            if isinstance(given, str) or not set(given) <= set(known):
+                raise ValueError(f"{name} is {given!r}. Give a tuple with some of {', '.join(known)}")
 
 
 class Blocker(Record, frozen=True):
@@ -156,10 +163,11 @@ class Scene(Record, frozen=True):
     faults: tuple[Fault, ...] = msgspec.field(default=(), name="fault")
 
     def __post_init__(self) -> None:
-        if unknown := {ap for fault in self.faults for ap in (fault.ap, fault.other) if ap} - {
-            ap.id for ap in self.aps
-        }:
-            raise ValueError(f"a fault names {min(unknown)!r}, which is not an AP of the scene")
+        check_aps(self.faults, self.ap_ids)
+
+    @property
+    def ap_ids(self) -> list[str]:
+        return [ap.id for ap in self.aps]
 
     @property
     def floors(self) -> list[int]:

@@ -96,7 +96,7 @@ class Session:
                 self.transmit(batch, partitions, aps)
             rounds += 1
         await asyncio.sleep(zero_s + world.time_s + 1 / rate_hz - time.monotonic())
-        return list(self.fixes)[max(len(self.fixes) - (self._count - before), 0) :]
+        return self._fixes_after(before)
 
     async def send(self, samples: list[Json], timeout_s: float = 30.0) -> list[Json]:
         """Send survey samples, again and again until each has a final answer. Returns the answers."""
@@ -131,6 +131,9 @@ class Session:
         await self.until(
             lambda: self.status.get("map_samples", -1) == self.status.get("samples", 0) >= expected, timeout_s
         )
+
+    def _fixes_after(self, count: int) -> list[Json]:
+        return list(self.fixes)[max(len(self.fixes) - (self._count - count), 0) :]
 
     def _publish_all(self, messages: list[tuple[str, bytes]]) -> None:
         for topic, payload in messages:

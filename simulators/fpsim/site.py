@@ -12,6 +12,7 @@ import tomli_w
 from paho.mqtt.enums import CallbackAPIVersion
 
 from fpsim import processes
+from fpsim.crowd import Devices
 from fpsim.scene import Scene
 from fpsim.session import Session
 from fpsim.world import World
@@ -23,7 +24,7 @@ class Site(Session):
     """`broker` is None for the daemon's embedded one. `config` is TOML, and its keys win over the scene's."""
 
     def __init__(
-        self, folder: Path, scene: Scene, broker: processes.Child | None = None, config: str = "", devices: int = 3
+        self, folder: Path, scene: Scene, broker: processes.Child | None = None, config: str = "", devices: Devices = 3
     ) -> None:
         self.client = paho.Client(CallbackAPIVersion.VERSION2)
         self.broker, self.port = broker, broker.port if broker and broker.port else processes.free_port()
@@ -74,7 +75,10 @@ class Site(Session):
             yield self
         finally:
             client.disconnect()
-            await asyncio.gather(asyncio.to_thread(self.daemon.stop), asyncio.to_thread(client.loop_stop))
+            await asyncio.gather(self._stop(), asyncio.to_thread(client.loop_stop))
+
+    async def _stop(self) -> None:
+        await asyncio.to_thread(self.daemon.stop)
 
     def _has_exited(self) -> bool:
         return self.daemon.process is not None and self.daemon.process.poll() is not None

@@ -1,34 +1,27 @@
-"""Walking devices and a surveyor in a scene, and the messages that the APs send about them."""
+"""The messages that a scene's APs send about its devices, and about a surveyor."""
 
 import json
 import zlib
-from bisect import bisect_left
-from collections import deque
 from collections.abc import Iterator, Sequence
-from operator import attrgetter
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgpack
 import numpy as np
 from msgspec.structs import replace
 
-from fpsim import faults, plane
+from fpsim import faults
 from fpsim.channel import Channel, Snapshots
-from fpsim.floors import MARGIN_M, is_walkable
+from fpsim.crowd import Crowd, Devices
 from fpsim.plane import Real
 from fpsim.radios import Fields
-from fpsim.scene import Ap, Scene, SceneError
+from fpsim.scene import Ap, Scene
 
 Message = tuple[str, bytes]  # a topic, as `full_topic` takes it, and its payload
 _Keyed = tuple[int, Message]  # by its first device
-TRIES = 1000  # to find a place on a floor
-TRAIL = 1000  # moments whose positions are remembered
+SWITCHED_OFF_DB = -500.0
 ESPRESENSE_AGES_S = 1.5, 4.5, 7.5, 10.5, 13.5  # a node reports the mean of the last 15 s
-
-
-class _Step(NamedTuple):
-    time_s: float
-    xy: Real
 
 
 class _Senders(NamedTuple):
@@ -38,79 +31,46 @@ class _Senders(NamedTuple):
     offset_db: Any = 0.0
 
 
+class Moment(NamedTuple):
+    """The devices as they were when some APs measured them."""
+
+    time_s: float
+    seq: int
+    aps: Sequence[Ap]
+    senders: _Senders
+
+
+class _Trouble(NamedTuple):
+    wrong: dict[str, float]  # the amount of each kind of fault
+    mount: str  # the AP in whose place it hangs
+
+
+class _Packing(NamedTuple):
+    batch: int
+    epoch_s: float
+    shares: dict[str, Any]  # the devices' rows, by the start of their topics
+
+
 def full_topic(prefix: str, topic: str) -> str:
     """A topic lies below the prefix, unless it starts with a slash."""
     return topic[1:] if topic.startswith("/") else f"{prefix}/{topic}"
 
 
-class World:
-    """Has no clock and no socket: the caller moves time on with `step` and sends what `messages` returns.
+class World(Crowd):
+    """Has no clock and no socket: the caller moves time on with `step` and sends what `messages` returns."""
 
-    `xy`, `z`, `floor`, `speed_m_s` and `offset_db` hold one entry a device, and tests may change them, and `faults`.
-    """
-
-    def __init__(self, scene: Scene, devices: int = 3, name: str = "tag") -> None:
-        self.scene, self.channel = scene, Channel(scene)
-        self.faults = list(scene.faults)
-        self.time_s, self.seq = 0.0, 0
-        self._rng = np.random.default_rng([scene.seed, 4])
+    def __init__(self, scene: Scene, devices: Devices = 3, name: str = "tag") -> None:
+        super().__init__(scene, devices, name)
+        self.channel, self.faults = Channel(scene), list(scene.faults)
+        self.seq = 0
         self._network = np.random.default_rng([scene.seed, 5])
         self._surveyed, self.id_suffix = 0, ""
         self._frozen: dict[str, Fields] = {}
-        self._trail: deque[_Step] = deque(maxlen=TRAIL)
-        self.devices = [f"{name}{n}" for n in range(1, devices + 1)]
-        self.xy, self._goal = self.random_points(devices), self.random_points(devices)
-        self._other_end: dict[int, Real] = {}  # of the devices that pace
-        self.floor = self._rng.choice(scene.floors, devices)
-        if scene.floor_tables:
-            self.scatter()
-            self._goal = self._random_places(np.ones(devices, bool))
-        self.z = np.full(devices, scene.device_height_m)
-        self.speed_m_s = np.full(devices, scene.speed_m_s)
-        self.offset_db = np.zeros(devices)
+        self._off: set[int] = set()
 
-    def random_points(self, count: int, floor: int = 0) -> Real:
-        xy, is_wanting = np.empty((count, 2)), np.ones(count, bool)
-        for _ in range(TRIES):
-            drawn = self._rng.uniform(MARGIN_M, np.subtract(self.scene.size_m, MARGIN_M), (int(is_wanting.sum()), 2))
-            xy[is_wanting] = drawn + self.scene.corner_m
-            is_wanting[is_wanting] = ~is_walkable(self.scene, xy[is_wanting], floor)
-            if not is_wanting.any():
-                return xy
-        raise SceneError(f"floor {floor} has next to no room to walk in")
-
-    def scatter(self) -> None:
-        """Put each device somewhere else on its floor."""
-        self.xy = self._random_places(np.ones(len(self.devices), bool))
-
-    def grid_points(self, count: int, floor: int = 0) -> Real:
-        """An even grid with about `count` points in the room, less those where nobody can be, in random order."""
-        width, depth = self.scene.size_m
-        if outline := self.scene.outline:
-            xs, ys = np.transpose(outline)
-            count = round(count * width * depth / abs(xs @ np.roll(ys, 1) - ys @ np.roll(xs, 1)) * 2)
-        columns = max(round((count * width / depth) ** 0.5), 1)
-        columns = next((n for n in (columns, columns - 1, columns + 1) if n and count % n == 0), columns)
-        rows = max(round(count / columns), 1)
-        x, y = np.meshgrid((np.arange(columns) + 0.5) * width / columns, (np.arange(rows) + 0.5) * depth / rows)
-        xy = np.column_stack([x.ravel(), y.ravel()]) + self.scene.corner_m
-        return self._rng.permutation(xy[is_walkable(self.scene, xy, floor)])
-
-    def pace(self, device: int, start: Real, end: Real) -> None:
-        """Have one device walk to and fro."""
-        self.xy[device], self._goal[device], self._other_end[device] = start, end, np.array(start, float)
-
-    def truth(self) -> dict[str, tuple[float, float]]:
-        return {device: (x, y) for device, (x, y) in zip(self.devices, self.xy.tolist(), strict=True)}
-
-    def where(self, time_s: float) -> Real:
-        """(devices, 2) positions at an earlier time, between those that messages were made at."""
-        if not self._trail or time_s > self._trail[-1].time_s:
-            return self.xy
-        index = bisect_left(self._trail, time_s, key=attrgetter("time_s"))
-        before, after = self._trail[max(index - 1, 0)], self._trail[index]
-        share = (time_s - before.time_s) / (after.time_s - before.time_s) if index else 0.0
-        return before.xy + share * (after.xy - before.xy)
+    def switch(self, device: str, *, on: bool) -> None:
+        """One that is off is heard by no AP."""
+        (self._off.discard if on else self._off.add)(self.row(device))
 
     def step(self, seconds: float) -> None:
         """Start the next transmission, that much later."""
@@ -127,9 +87,15 @@ class World:
             left = phase
             yield [ap for ap in due if ap.phase == phase]
 
-    def arrival_s(self, ap: Ap) -> float:
-        """Of the messages that this AP makes now."""
-        return faults.arrival_s(self.faults, ap.id, self.time_s, self._network.random())
+    def arrival_s(self, ap: Ap, time_s: float | None = None) -> float:
+        """Of the messages that this AP makes now, or at that time."""
+        return faults.arrival_s(self.faults, ap.id, self.time_s if time_s is None else time_s, self._network.random())
+
+    def moment(self, aps: Sequence[Ap] | None = None) -> Moment:
+        self._remember()
+        senders = _Senders(self.xy.copy(), self.floor.copy(), self.z.copy(), self.offset_db.copy())
+        senders.offset_db[list(self._off)] = SWITCHED_OFF_DB
+        return Moment(self.time_s, self.seq, self.scene.aps if aps is None else aps, senders)
 
     def messages(
         self, batch: int = 0, epoch_s: float = 0.0, partitions: int = 0, aps: Sequence[Ap] | None = None
@@ -138,28 +104,21 @@ class World:
 
         With `partitions`, topics start with the partition that a publisher computes for several workers.
         """
-        if self._trail and (self._trail[-1].xy.shape != self.xy.shape):
-            self._trail.clear()
-        self._trail.append(_Step(self.time_s, self.xy.copy()))
-        everyone = np.arange(len(self.devices))
-        part = np.array(
-            [zlib.crc32(device.encode()) % partitions for device in self.devices] if partitions else 0 * everyone
-        )
-        shares = {f"part/{n}/" * bool(partitions): everyone[part == n] for n in range(partitions or 1)}
-        keyed: list[_Keyed] = []
-        for ap in self.scene.aps if aps is None else aps:
-            wrong = faults.active(self.faults, ap.id, self.time_s)
-            if "silent" in wrong:
-                continue
-            fields = self._measure_devices(ap, wrong)
-            if ap.espresense:
-                keyed += self._as_espresense(ap, fields["rssi"])
-                continue
-            stamps = {"t": epoch_s + self.time_s + wrong.get("clock", 0.0), "seq": self.seq}
-            stamp: dict[str, Any] = {name: stamps[name] for name in ap.stamps}
-            for root, share in shares.items():
-                keyed += self._as_native(root, ap, fields, share, batch, stamp)
-        return [message for _, message in sorted(keyed, key=lambda entry: entry[0])]
+        faults.check_aps(self.faults, self.scene.ap_ids)
+        moment, packing = self.moment(aps), _Packing(batch, epoch_s, self._shares(partitions))
+        keyed = [entry for ap in moment.aps for _, its in self._sent_by(ap, [moment], packing) for entry in its]
+        return [message for _, message in sorted(keyed, key=itemgetter(0))]
+
+    def arrivals(self, moments: Sequence[Moment], batch: int, epoch_s: float) -> list[tuple[float, str, bytes]]:
+        """The messages of many recent moments at once, which is far quicker. Each comes with its time of arrival."""
+        faults.check_aps(self.faults, self.scene.ap_ids)
+        arrivals, packing = [], _Packing(batch, epoch_s, self._shares(0))
+        for ap in self.scene.aps:
+            its_moments = [moment for moment in moments if any(due is ap for due in moment.aps)]
+            for moment, keyed in self._sent_by(ap, its_moments, packing):
+                at_s = epoch_s + self.arrival_s(ap, moment.time_s)
+                arrivals += [(at_s, *message) for _, message in keyed]
+        return arrivals
 
     def survey(
         self, points: Real, repeats: int = 3, floor: int = 0, session: str = "sim", z: float | None = None
@@ -179,43 +138,54 @@ class World:
             for number, (x, y) in enumerate(xy.tolist(), self._surveyed)
         ]
         self._surveyed += len(samples)
+        faults.check_aps(self.faults, self.scene.ap_ids)
         for ap in self.scene.aps:
-            wrong = faults.active(self.faults, ap.id, self.time_s)
-            if "silent" not in wrong:
-                fields = self._measure(ap, wrong, _Senders(xy, floor, z))
+            if "silent" not in (trouble := self._trouble(ap, self.time_s)).wrong:
+                fields = self._measure(ap, trouble, _Senders(xy, floor, z))
                 for row in np.flatnonzero(~np.isnan(fields["rssi"])):
                     samples[row]["readings"][ap.id] = self._reading(ap, fields, row)
         return [sample for sample in samples if sample["readings"]]
 
-    def _random_places(self, chosen: plane.Mask) -> Real:
-        """For those devices, each on its own floor."""
-        xy, floor = self.random_points(int(chosen.sum())), self.floor[chosen]
-        for table in self.scene.floor_tables:
-            xy[floor == table.number] = self.random_points(int((floor == table.number).sum()), table.number)
-        return xy
+    def _shares(self, partitions: int) -> dict[str, Any]:
+        if not partitions:
+            return {"": np.arange(len(self.devices))}
+        part = np.array([zlib.crc32(device.encode()) % partitions for device in self.devices])
+        return {f"part/{n}/": np.flatnonzero(part == n) for n in range(partitions)}
 
-    def _move(self, seconds: float) -> None:
-        """Walk each device towards its goal, and give it a new one on arrival."""
-        self.time_s += seconds
-        for floor in self.scene.floors:  # whoever would walk through a wall picks another goal, and meanwhile waits
-            if edges := self.scene.edges(floor):
-                is_barred = (self.floor == floor) & (plane.crossings(self.xy, self._goal, edges) > 0)
-                self._goal[is_barred] = self.xy[is_barred]
-        gap = self._goal - self.xy
-        distance, reach = np.linalg.norm(gap, axis=1), self.speed_m_s * seconds
-        self.xy += gap * np.minimum(reach / (distance + 1e-12), 1)[:, None]
-        self._goal[distance <= reach] = self._random_places(distance <= reach)
-        for device in self._other_end.keys() & set(np.flatnonzero(distance <= reach).tolist()):
-            self._goal[device], self._other_end[device] = self._other_end[device], self.xy[device].copy()
+    def _trouble(self, ap: Ap, time_s: float) -> _Trouble:
+        return _Trouble(faults.active(self.faults, ap.id, time_s), faults.swapped_with(self.faults, ap.id, time_s))
 
-    def _measure_devices(self, ap: Ap, wrong: dict[str, float]) -> Fields:
-        devices = _Senders(self.xy, self.floor, self.z, self.offset_db)
-        fields = self._measure(ap, wrong, devices)
+    def _sent_by(self, ap: Ap, moments: Sequence[Moment], packing: _Packing) -> Iterator[tuple[Moment, list[_Keyed]]]:
+        """Moments in a row at which the AP has the same faults are measured together."""
+        for trouble, run in groupby(moments, lambda moment: self._trouble(ap, moment.time_s)):
+            if "silent" in trouble.wrong:
+                continue
+            alike = list(run)
+            measured, count = self._measure_devices(ap, trouble, alike), len(alike[0].senders.xy)
+            for n, moment in enumerate(alike):
+                fields = {name: values[n * count : (n + 1) * count] for name, values in measured.items()}
+                if "stuck" in trouble.wrong:
+                    fields = self._frozen.setdefault(ap.id, fields)
+                yield moment, self._packed(ap, fields, moment, trouble.wrong.get("clock", 0.0), packing)
+
+    def _measure_devices(self, ap: Ap, trouble: _Trouble, moments: list[Moment]) -> Fields:
+        devices = _Senders._make(map(np.concatenate, zip(*(moment.senders for moment in moments), strict=True)))
+        fields = self._measure(ap, trouble, devices)
         if ap.espresense:
-            past = [devices._replace(xy=self.where(self.time_s - age_s)) for age_s in ESPRESENSE_AGES_S]
-            levels = np.array([self._measure(ap, wrong, then)["rssi"] for then in past])
+            past = [np.vstack([self.where(its.time_s - age_s) for its in moments]) for age_s in ESPRESENSE_AGES_S]
+            levels = np.array([self._measure(ap, trouble, devices._replace(xy=xy))["rssi"] for xy in past])
             fields["rssi"] = np.where(np.isnan(levels), fields["rssi"], levels).mean(axis=0)
-        return self._frozen.setdefault(ap.id, fields) if "stuck" in wrong else fields
+        return fields
+
+    def _packed(self, ap: Ap, fields: Fields, moment: Moment, clock_s: float, packing: _Packing) -> list[_Keyed]:
+        if ap.espresense:
+            return list(self._as_espresense(ap, fields["rssi"]))
+        stamps = {"t": packing.epoch_s + moment.time_s + clock_s, "seq": moment.seq}
+        stamp: dict[str, Any] = {name: stamps[name] for name in ap.stamps}
+        shares = packing.shares.items()
+        return [
+            entry for root, share in shares for entry in self._as_native(root, ap, fields, share, packing.batch, stamp)
+        ]
 
     def _as_espresense(self, ap: Ap, rssi: Real) -> Iterator[_Keyed]:
         for row in np.flatnonzero(~np.isnan(rssi)).tolist():
@@ -233,7 +203,7 @@ class World:
                 rows = share[start : start + batch][heard[start : start + batch]]
                 body = self._reading(ap, fields, rows) | stamp | {"devices": [self.devices[row] for row in rows]}
                 if "seq" in stamp:
-                    body["seq"] = [self.seq] * len(rows)
+                    body["seq"] = [stamp["seq"]] * len(rows)
                 yield share[start], (topic, msgpack.packb(body))
         else:
             for row in share[heard]:
@@ -252,8 +222,8 @@ class World:
                 body[name] = values[rows].round(2).tolist()
         return body
 
-    def _measure(self, ap: Ap, wrong: dict[str, float], senders: _Senders) -> Fields:
-        mount_id = faults.swapped_with(self.faults, ap.id, self.time_s)
+    def _measure(self, ap: Ap, trouble: _Trouble, senders: _Senders) -> Fields:
+        wrong, mount_id = trouble
         mount = next(other for other in self.scene.aps if other.id == mount_id) if mount_id != ap.id else ap
         x, y, z = mount.position
         position, heading_deg = (x + wrong.get("moved", 0), y, z), mount.heading_deg + wrong.get("turned", 0)

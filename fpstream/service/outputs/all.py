@@ -9,6 +9,7 @@ from pathlib import Path
 from fpstream.config.schema import Config
 from fpstream.pipeline.step import Pipeline, Results
 from fpstream.service.mqtt.link import Link
+from fpstream.service.outputs.history import HistoryKeeper
 from fpstream.service.outputs.homeassistant import HomeAssistantFeed
 from fpstream.service.outputs.outbox import Outbox
 from fpstream.service.outputs.presence import POLL_S, PresenceKeeper
@@ -27,11 +28,12 @@ class Outputs:
         self.outbox = Outbox(link, config.mqtt.prefix, bookmark_topic)
         route(bookmark_topic, self.outbox.receive_bookmark, retained=True)
         self.presence = PresenceKeeper(PresenceFile(Path(config.storage.dir), worker), pipeline, self.outbox)
-        self.consumers: list[Callable[[Results, float], None]] = [self.publisher, self.presence.note]
+        self.history = HistoryKeeper(config, worker)
+        self.consumers: list[Callable[[Results, float], None]] = [self.publisher, self.presence.note, self.history.note]
         self._home: HomeAssistantFeed | None = None
         if config.home_assistant:
             status_topic = own_topic(config, "status", worker)
-            self._home = home = HomeAssistantFeed(config, config.home_assistant, link, pipeline.devices, status_topic)
+            self._home = home = HomeAssistantFeed(config, config.home_assistant, link, pipeline, status_topic)
             self.consumers.append(home)
             route(home.birth_topic, lambda topic, payload: self._tell_home_assistant())
         self._retained = self._home.entities.topics() if self._home else []
@@ -39,7 +41,11 @@ class Outputs:
         self.configure(config)
 
     def configure(self, config: Config) -> None:
-        retained_before, self.publisher.config = self.publisher.retains, config
+        before, retained_before = self.publisher.config, self.publisher.retains
+        self.publisher.config = config
+        self.history.configure(config.history)
+        if config.devices != before.devices:
+            self._tell_home_assistant()
         if retained_before and not self.publisher.retains:
             self.publisher.sweep_wanted.set()
         # One process finds what it has left on the broker by looking. A worker must remember which of it is its own.
@@ -47,10 +53,11 @@ class Outputs:
 
     async def open(self, stack: contextlib.AsyncExitStack) -> list[Callable[[], Coroutine[None, None, None]]]:
         stack.callback(self.presence.close)
+        stack.callback(self.history.close)
         once_retained = await self.presence.restore()
         self.publisher.former_filters = [topic for topic in once_retained if topic.endswith("+")]
         self._once_retained = [topic for topic in once_retained if not topic.endswith("+")]
-        return [self.publisher.run, self.presence.run]
+        return [self.publisher.run, self.presence.run, self.history.run]
 
     def announce(self) -> None:
         """On each connection, since the broker may have lost all that it retained, or kept what is no longer so."""
@@ -65,6 +72,7 @@ class Outputs:
             self.outbox.pump(time.monotonic())
             await asyncio.sleep(POLL_S)
         await self.presence.save(is_last=True)
+        await self.history.flush()
 
     def _tell_home_assistant(self) -> None:
         """Also whenever it comes back, since it only removes an entity if it sees that being cleared."""

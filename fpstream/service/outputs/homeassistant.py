@@ -5,17 +5,16 @@ from collections.abc import Iterable
 
 from fpstream.config.schema import Config, HomeAssistant
 from fpstream.model.fixes import Fix
-from fpstream.pipeline.devices import Devices
-from fpstream.pipeline.step import Results
+from fpstream.pipeline.step import Pipeline, Results
 from fpstream.service.mqtt.link import Link
 from fpstream.wire.homeassistant import Entities, Message
 
 
 class HomeAssistantFeed:
     def __init__(
-        self, config: Config, settings: HomeAssistant, link: Link, devices: Devices, status_topic: str
+        self, config: Config, settings: HomeAssistant, link: Link, pipeline: Pipeline, status_topic: str
     ) -> None:
-        self._link, self._devices, self._interval_s = link, devices, settings.min_interval_s
+        self._link, self._pipeline, self._interval_s = link, pipeline, settings.min_interval_s
         self._knows_all = not config.workers  # else a device that is not here may be with another worker
         self.entities = Entities(config, settings, status_topic)
         self.birth_topic = f"{settings.discovery_prefix}/status"
@@ -28,11 +27,11 @@ class HomeAssistantFeed:
         for name in self._sent_s:
             if fix := self._latest.get(name):
                 self._publish(self.entities.at(fix))
-            elif (device := self._devices.get(name)) and device.fixes:
+            elif (device := self._pipeline.devices.get(name)) and device.fixes:
                 self._publish(self.entities.present(name, list(device.stays), {}))
             elif self._knows_all or name in self._latest:
                 self._publish(self.entities.absent(name))
-            self._publish(self.entities.discovery(name))
+            self._publish(self.entities.discovery(name, self._pipeline.roster.table_of(name)))
 
     def __call__(self, results: Results, now_s: float) -> None:
         """A fix that comes too soon is held, so that the last one before a silence still goes out."""

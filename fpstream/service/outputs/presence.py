@@ -64,7 +64,7 @@ class PresenceKeeper:
             return
         self._changed |= {device.id: None for device in results.gone if self._is_kept(device)}
         self._changed |= {device.id: device for device in results.changed if self._is_kept(device)}
-        for event in (*results.lost, *results.crossings):
+        for event in (*results.earlier_events, *results.events):
             event.id = next(self._ids)
             self._events.append(event)
         if self._changed:
@@ -128,7 +128,7 @@ def _epoch_s() -> float:
 
 def _present(device: Device, epoch_s: float) -> Present:
     since, seen = device.since_s + epoch_s, device.seen_s + epoch_s
-    return Present(since, seen, device.is_confirmed, dict(device.stays), device.rhythm.beat_s)
+    return Present(since, seen, device.is_confirmed, dict(device.stays), device.rhythm.beat_s, dict(device.encounters))
 
 
 def _restored(name: str, present: Present, seen_s: float, epoch_s: float) -> Device:
@@ -141,4 +141,5 @@ def _restored(name: str, present: Present, seen_s: float, epoch_s: float) -> Dev
         fixes=CONFIRMED_AFTER if present.is_confirmed else 1,
         is_confirmed=present.is_confirmed,
         stays=present.stays,
+        encounters=present.encounters,
     )

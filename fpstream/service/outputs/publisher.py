@@ -10,6 +10,7 @@ from fpstream.model.errors import FpstreamError
 from fpstream.pipeline.devices import Devices
 from fpstream.pipeline.step import Results
 from fpstream.service.mqtt.link import Link, connected
+from fpstream.wire.omlox import location_of
 
 BATCH_FIXES = 1000  # keeps a `fixes` message well under 1 MiB
 SWEEP_QUIET_S = 0.5  # the broker has sent all its retained fixes once none has come for this long
@@ -45,6 +46,9 @@ class Publisher:
         else:
             for fix in fixes:
                 publish(f"{prefix}/fix/{fix.device}", encode(fix), retain=settings.retain)
+        if omlox := self.config.omlox:
+            for fix in fixes:
+                publish(f"{omlox.topic}/{fix.device}", location_of(fix, omlox, self.config.site_table.origin))
         self.fixes += len(fixes)
 
     async def run(self) -> None:

@@ -1,5 +1,6 @@
-"""Prometheus metrics, read from the daemon's own counters at each scrape. Labels are fixed words or configured APs."""
+"""Prometheus metrics, read from the daemon's own counters at each scrape. Labels are fixed or configured."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
@@ -37,6 +38,9 @@ class _Counters(Collector):
             ("late_readings", "Readings that came after their group had closed.", pipeline.intake.grouper.late),
             ("stale_readings", "Readings dropped as too old, or of unknown age.", stale),
             ("repeated_readings", "Identical readings from a stuck AP.", pipeline.intake.grouper.repeated),
+            ("unlisted_readings", "Readings of devices that `listed_only` keeps out.", pipeline.intake.unlisted),
+            ("history_fixes", "Fixes stored in history.", daemon.outputs.history.stored),
+            ("history_dropped_fixes", "Fixes that history had no room to hold.", daemon.outputs.history.dropped),
             ("unfixed_groups", "Groups of readings that gave no fix.", pipeline.unfixed),
             ("pipeline_failures", "Internal errors.", daemon.positioning.failures),
             ("fixes", "Fixes sent out.", daemon.outputs.publisher.fixes),
@@ -64,6 +68,7 @@ class _Counters(Collector):
             yield _by("rebuilds", "Map rebuilds.", "outcome", daemon.keeper.rebuilds)
             acks = {outcome: daemon.desk.acks[outcome] for outcome in ("ok", "retry", "refused")}
             yield _by("survey_acks", "Survey acknowledgements.", "outcome", acks)
+        yield self._zone_devices()
         live = GaugeMetricFamily("fpstream_ap_live", "1 if the AP has published lately.", labels=["ap"])
         for n, ap in enumerate(pipeline.site.aps):
             live.add_metric([ap.id], pipeline.intake.liveness.mask >> n & 1)
@@ -77,6 +82,13 @@ class _Counters(Collector):
             if size is not None:
                 amount.add_metric(labels, size)
         yield from (live, problem, amount)
+
+    def _zone_devices(self) -> Metric:
+        counts = Counter(zone for device in self._daemon.pipeline.devices for zone in device.stays)
+        family = GaugeMetricFamily("fpstream_zone_devices", "Devices in each zone now.", labels=["zone"])
+        for zone in self._daemon.config.zones:
+            family.add_metric([zone.id], counts[zone.id])
+        return family
 
 
 def _by(name: str, about: str, label: str, counts: Mapping[str, int]) -> Metric:

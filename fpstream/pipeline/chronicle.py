@@ -1,0 +1,69 @@
+"""Chooses the fixes that history keeps, and follows each device's stays."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from fpstream.model.fixes import Fix
+from fpstream.model.past import BEAT_S, LONGEST_SILENCE_S, SITE, Entries, Kept, Span
+from fpstream.pipeline.fixes import is_news
+from fpstream.pipeline.settings import Thinning
+
+SPAN_S = 5.0  # stays are brought up to date this often
+LATE_S = 30.0  # a fix that is older than its device's last by more shows that the clock was set back
+
+
+class _Trail(Struct, gc=False):
+    latest: Fix
+    kept: Fix
+    spanned: Fix  # its stays have been entered up to this one
+
+
+class Chronicle:
+    def __init__(self, thinning: Thinning) -> None:
+        self.thinning = thinning
+        self.entries = Entries([], [])
+        self._trails: dict[str, _Trail] = {}
+
+    def take(self) -> Entries:
+        entries, self.entries = self.entries, Entries([], [])
+        return entries
+
+    def note(self, fixes: Iterable[Fix]) -> None:
+        for fix in fixes:
+            trail = self._trails.get(fix.device)
+            if not trail or not -LATE_S <= fix.t - trail.latest.t <= LONGEST_SILENCE_S:
+                self._begin(fix)
+            elif fix.t > trail.latest.t:
+                trail.latest, kept = fix, trail.kept
+                has_crossed = fix.zones != kept.zones or fix.floor != kept.floor
+                if has_crossed or fix.t - kept.t >= BEAT_S or is_news(fix, kept, self.thinning):
+                    self._keep(trail)
+                if has_crossed or fix.t - trail.spanned.t >= SPAN_S:
+                    self._span(trail)
+
+    def end(self, devices: Iterable[str]) -> None:
+        """A device's last fix is always kept, and its stays end with it."""
+        for device in devices:
+            if trail := self._trails.pop(device, None):
+                if trail.latest is not trail.kept:
+                    self._keep(trail)
+                self._span(trail)
+
+    def end_all(self) -> None:
+        self.end(list(self._trails))
+
+    def _begin(self, fix: Fix) -> None:
+        self.end([fix.device])
+        trail = self._trails[fix.device] = _Trail(fix, fix, fix)
+        self._keep(trail)
+        self._span(trail)
+
+    def _keep(self, trail: _Trail) -> None:
+        self.entries.fixes.append(Kept(trail.latest, trail.latest.t - trail.kept.t))
+        trail.kept = trail.latest
+
+    def _span(self, trail: _Trail) -> None:
+        earlier, trail.spanned = trail.spanned, trail.latest
+        for zone in (SITE, *earlier.zones):
+            self.entries.spans.append(Span(earlier.device, zone, earlier.t, trail.latest.t))

@@ -1,0 +1,1 @@
+"""Which devices are near each other."""

@@ -1,0 +1,141 @@
+"""Start and end events for pairs of devices.
+
+An encounter starts when the two are more likely than not within the rule's distance. It ends only once they have been
+surely further apart than that, with a margin, for a while. So neither noise nor a wide ellipse ends one.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from fpstream.model.fixes import Event, Fix
+from fpstream.model.matrix import CHI2_95
+from fpstream.model.site import ProximityRule
+from fpstream.pipeline.devices import Device, Devices
+from fpstream.pipeline.proximity.gap import Gap
+from fpstream.pipeline.proximity.neighbourhood import Neighbourhood
+from fpstream.pipeline.roster import Roster
+
+LIKELY = 0.5  # a gap with that chance has its mean within the distance, so only the cells around need a look
+MARGIN_SHARE, LEAST_MARGIN_M = 0.25, 0.5
+APART_S = 2.0
+WIDEST = 3.7  # times the distance: with a larger r95, no gap is likely to be within it
+MOST_NEIGHBOURS = 200  # that one fix is held against, for each rule
+
+
+class _Pair(NamedTuple):
+    rule: str
+    device: str  # of the rule's first kind, which remembers the encounter
+    other: str
+
+    @property
+    def key(self) -> str:
+        return f"{self.rule}/{self.other}"
+
+
+class Encounters:
+    def __init__(self, rules: Sequence[ProximityRule], roster: Roster, devices: Devices) -> None:
+        self._rules, self._roster, self._devices = {rule.id: rule for rule in rules}, roster, devices
+        self._filed = {(rule.id, kind): Neighbourhood(rule.within_m) for rule in rules for kind in rule.kinds}
+        self._rules_of: dict[str | None, list[ProximityRule]] = {}
+        for rule in rules:
+            for kind in set(rule.kinds):
+                self._rules_of.setdefault(kind, []).append(rule)
+        self._latest: dict[str, Fix] = {}
+        self._pairs_of: dict[str, dict[_Pair, None]] = defaultdict(
+            dict
+        )  # by either device, in the order of their starts
+        self._apart_since: dict[_Pair, float] = {}
+
+    def adopt(self, t: float, gone: Sequence[Device]) -> list[Event]:
+        """Take over what the devices remember from before a reload or a restart, and end what no rule covers now."""
+        known = {device.id: device for device in (*self._devices, *gone)}
+        events = []
+        for device in known.values():
+            for rule, other in [key.split("/") for key in device.encounters]:
+                pair = _Pair(rule, device.id, other)
+                self._link(pair)
+                kinds = self._roster.table_of(device.id).kind, self._roster.table_of(other).kind
+                if other not in known or rule not in self._rules or self._rules[rule].kinds != kinds:
+                    events.append(self._end(pair, device, t))
+        return events
+
+    def part(self, gone: Sequence[Device], t: float) -> list[Event]:
+        """A device that is lost is near nobody."""
+        leaving, events = {device.id: device for device in gone}, list[Event]()
+        for name in leaving if self._rules else ():
+            self._latest.pop(name, None)
+            for neighbourhood in self._filed.values():
+                neighbourhood.remove(name)
+            pairs = list(self._pairs_of.get(name, ()))
+            events += [self._end(pair, leaving.get(pair.device) or self._devices[pair.device], t) for pair in pairs]
+        return events
+
+    def update(self, fixes: Iterable[Fix]) -> list[Event]:
+        events: list[Event] = []
+        for fix in fixes if self._rules else ():
+            if fix.kind in self._rules_of and fix.device in self._devices:  # else it was evicted within this step
+                self._latest[fix.device] = fix
+                events += self._ends(fix)
+                for rule in self._rules_of[fix.kind]:
+                    events += self._starts(rule, fix)
+        return events
+
+    def _starts(self, rule: ProximityRule, fix: Fix) -> list[Event]:
+        first, second = rule.kinds
+        own, others = (first, second) if fix.kind == first else (second, first)
+        if fix.r95_m > WIDEST * rule.within_m:
+            self._filed[rule.id, own].remove(fix.device)
+            return []
+        self._filed[rule.id, own].put(fix)
+        events = []
+        for other in islice(self._filed[rule.id, others].around(fix), MOST_NEIGHBOURS):
+            is_first = fix.device < other.device if first == second else own == first
+            pair = _Pair(rule.id, fix.device, other.device) if is_first else _Pair(rule.id, other.device, fix.device)
+            if other is fix or pair in self._pairs_of.get(fix.device, ()):
+                continue
+            gap = Gap.between(fix, other)
+            if gap.distance_m < rule.within_m and gap.chance_within(rule.within_m) > LIKELY:
+                events += self._start(pair, fix.t, gap)
+        return events
+
+    def _ends(self, fix: Fix) -> list[Event]:
+        events = []
+        for pair in list(self._pairs_of.get(fix.device, ())):
+            if not (other := self._latest.get(pair.other if pair.device == fix.device else pair.device)):
+                continue
+            gap = Gap.between(fix, other)
+            if fix.floor == other.floor and not _is_surely_apart(gap, self._rules[pair.rule].within_m):
+                self._apart_since.pop(pair, None)
+            elif fix.t - self._apart_since.setdefault(pair, fix.t) >= APART_S and pair.device in self._devices:
+                events.append(self._end(pair, self._devices[pair.device], fix.t, round(gap.distance_m, 2)))
+        return events
+
+    def _start(self, pair: _Pair, t: float, gap: Gap) -> list[Event]:
+        if pair.device not in self._devices or pair.other not in self._devices:
+            return []
+        self._devices[pair.device].encounters[pair.key] = t
+        self._link(pair)
+        distance_m = round(gap.distance_m, 2)
+        return [Event(pair.device, t, "proximity_start", None, rule=pair.rule, other=pair.other, distance_m=distance_m)]
+
+    def _link(self, pair: _Pair) -> None:
+        self._pairs_of[pair.device][pair] = self._pairs_of[pair.other][pair] = None
+
+    def _end(self, pair: _Pair, device: Device, t: float, distance_m: float | None = None) -> Event:
+        self._apart_since.pop(pair, None)
+        for name in (pair.device, pair.other):
+            del self._pairs_of[name][pair]
+            if not self._pairs_of[name]:
+                del self._pairs_of[name]
+        dwell_s = round(max(t - device.encounters.pop(pair.key), 0.0), 3)
+        return Event(
+            pair.device, t, "proximity_end", None, dwell_s, rule=pair.rule, other=pair.other, distance_m=distance_m
+        )
+
+
+def _is_surely_apart(gap: Gap, within_m: float) -> bool:
+    margin_m = max(MARGIN_SHARE * within_m, LEAST_MARGIN_M)
+    return gap.distance_m - math.sqrt(CHI2_95 * gap.along_m2) > within_m + margin_m

@@ -1,0 +1,85 @@
+"""Writes history on a thread of its own. A slow or full disk costs history, and never a fix."""
+
+import asyncio
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from fpstream.config.schema import Config, History
+from fpstream.model.errors import StoreError
+from fpstream.model.past import Entries
+from fpstream.model.times import DAY_S
+from fpstream.pipeline.chronicle import Chronicle
+from fpstream.pipeline.settings import Thinning
+from fpstream.pipeline.step import Results
+from fpstream.service.logs import Sparing
+from fpstream.service.schedule import Every
+from fpstream.storage.history import writing
+from fpstream.storage.history.files import folder_of
+
+WRITE_S = 2.0  # the most that a kill or a power cut loses
+BOUND_S = 10.0
+MAX_WAITING = 100_000  # fixes and spans, some 60 MB; what comes beyond is dropped
+
+
+class HistoryKeeper:
+    def __init__(self, config: Config, worker: int) -> None:
+        self._folder, self._worker = folder_of(config.storage.dir), worker
+        self._settings: History | None = None
+        self._chronicle = Chronicle(Thinning())
+        self._waiting = Entries([], [])
+        self.stored = self.dropped = 0
+        self.error: str | None = None
+        self._thread, self._writing = ThreadPoolExecutor(1, "history"), asyncio.Lock()
+        self._bounds, self._log = Every(BOUND_S), Sparing()
+
+    def configure(self, settings: History | None) -> None:
+        self._settings = settings
+        if settings:
+            self._chronicle.thinning = Thinning(settings.min_interval_s, settings.min_distance_m)
+        else:
+            self._chronicle.end_all()
+
+    def note(self, results: Results, _now_s: float) -> None:
+        if not self._settings:
+            return
+        self._chronicle.end(device.id for device in results.gone)
+        self._chronicle.note(results.unthinned)
+        if self._waiting.size + self._chronicle.entries.size > MAX_WAITING:
+            self.dropped += len(self._chronicle.take().fixes)
+            self._log.warn("dropped", "history is dropping fixes, since the disk does not take them")
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.shield(self._save())
+            await asyncio.sleep(WRITE_S)
+
+    async def flush(self) -> None:
+        self._chronicle.end_all()
+        await self._save()
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    async def _save(self) -> None:
+        async with self._writing:
+            new = self._chronicle.take()
+            self._waiting.fixes.extend(new.fixes)
+            self._waiting.spans.extend(new.spans)
+            if self._waiting.size or self._settings:
+                try:
+                    await asyncio.get_running_loop().run_in_executor(self._thread, self._write, self._settings)
+                    self.error = None
+                except StoreError as error:
+                    self.error = f"history: {error}"
+                    self._log.warn("write", "history cannot be written", cause=str(error))
+
+    def _write(self, settings: History | None) -> None:
+        """The bounds are kept also when adding fails, since that may be what makes room."""
+        try:
+            writing.add(self._folder, self._worker, self._waiting)
+            self.stored += len(self._waiting.fixes)
+            self._waiting = Entries([], [])
+        finally:
+            if settings and self._bounds.take_turn(time.monotonic()):
+                writing.expire(self._folder, time.time() - settings.keep_days * DAY_S)
+                writing.trim(self._folder, settings.max_mb * 1e6)

@@ -1,0 +1,1 @@
+"""Where devices have been: thinned fixes, and stays."""
