@@ -16,7 +16,7 @@ from fpstream.model.errors import FpstreamError, MapError, StoreError, TableErro
 from fpstream.model.fixes import Event
 from fpstream.radiomap.file import decode_map
 from fpstream.service.survey.rebuild import Job, rebuild
-from fpstream.storage import backup, database, maps, samples
+from fpstream.storage import backup, database, maps, removal, samples
 from fpstream.storage.config_file import load_config
 from fpstream.storage.database import FILE, Database
 from fpstream.storage.presence import Change, PresenceFile, Present, Standing
@@ -163,8 +163,8 @@ def test_nothing_is_stored_in_a_folder_that_was_removed_or_replaced(site, is_rep
         shutil.rmtree(site / "state")
         if is_replaced:
             (site / "copy").rename(site / "state")
-        with pytest.raises(StoreError, match="removed or replaced"):
-            samples.remove_session(held, "monday")
+        with pytest.raises(StoreError, match="removed or replaced"), held.transaction() as sql:
+            removal.remove_session(sql, "monday")
 
 
 def test_no_connection_commits_while_another_may_be_checkpointing(site, monkeypatch):
@@ -172,8 +172,8 @@ def test_no_connection_commits_while_another_may_be_checkpointing(site, monkeypa
     with Database(site / "state") as first:
         folder = os.open(first.folder, os.O_RDONLY)
         fcntl.flock(folder, fcntl.LOCK_EX)  # as a writer holds it, until its commit has returned
-        with pytest.raises(StoreError, match="another process is writing"):
-            samples.remove_session(first, "monday")
+        with pytest.raises(StoreError, match="another process is writing"), first.transaction() as sql:
+            removal.remove_session(sql, "monday")
         assert samples.sessions(first) == []
         os.close(folder)
 

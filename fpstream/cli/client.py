@@ -2,16 +2,23 @@
 
 import asyncio
 import contextlib
-import math
 from collections.abc import AsyncIterator
-from typing import Self
+from typing import NamedTuple, Self
 
 from fpstream.config.schema import Config
 from fpstream.model.errors import BadMessageError, FpstreamError
+from fpstream.model.suggestions import Place, first_apart
 from fpstream.service.mqtt.link import Link, OnMessage, connected
 from fpstream.wire.status import Status, own_topic, parse_status
 
 STATUS_WAIT_S = 2.0
+
+
+class Done(NamedTuple):
+    """A place that has been surveyed or skipped."""
+
+    place: Place
+    samples: float  # a map that has as many knows of it
 
 
 class Client:
@@ -56,7 +63,7 @@ class Client:
             return "The error is known once the map holds five places."
         return f"Cross-validated error: {status.held_out_error_m:.2f} m, from {status.map_samples} samples."
 
-    def advice(self, done: list[tuple[float, float, int]], floor: int) -> tuple[float, float, int] | None:
-        """The map's most useful next place, among those not surveyed since it was built. That floor's come first."""
-        left = (p for p in self.status.next_places if all(p[2] != d[2] or math.dist(p, d) > 1 for d in done))
-        return min(left, key=lambda place: place[2] != floor, default=None)
+    def advice(self, done: list[Done], floor: int) -> Place | None:
+        """The map's most useful next place, away from those that it does not know of. That floor's come first."""
+        taken = [its.place for its in done if its.samples > self.status.map_samples]
+        return first_apart(self.status.next_places, taken, floor)

@@ -25,6 +25,7 @@ HEADINGS_OFF_DEG = 8.0
 SELF_TAUGHT_SCANS = 150  # of traffic in the map, after which the survey starts
 STAGES = (12, 108)  # survey places, added in turn
 ZONES = {"dock": [[1, 1], [8, 1], [8, 6], [1, 6]], "store": [[20, 12], [29, 12], [29, 19], [20, 19]]}
+DEVICES = [{"id": "tag1", "name": "Forklift", "kind": "forklift"}, {"id": "tag2", "name": "Cart", "kind": "cart"}]
 
 
 class _Map(NamedTuple):
@@ -54,7 +55,12 @@ async def _demo(config: Path, seconds: float | None, devices: int) -> None:
         Mqtt(embedded_port=free_port()),
         f"127.0.0.1:{free_port()}",
     )
-    tables = {"mqtt": {"embedded_port": mqtt.embedded_port}, "map": {"rebuild_every_s": 2}}
+    tables = {
+        "mqtt": {"embedded_port": mqtt.embedded_port},
+        "map": {"rebuild_every_s": 2},
+        "history": {},
+        "device": DEVICES,
+    }
     zones = [{"id": name, "polygon": polygon} for name, polygon in ZONES.items()]
     config.write_text(
         tomli_w.dumps(tables | {"http": {"listen": listen, "show_truth": True}, "zone": zones} | scene.site_tables())

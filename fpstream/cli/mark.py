@@ -2,24 +2,25 @@
 
 import asyncio
 import contextlib
+import math
 import secrets
 import threading
 import time
 
 import msgspec
 
-from fpstream.cli.client import Client
+from fpstream.cli.client import Client, Done
 from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, Positive, run_until_stopped, say
 from fpstream.config.schema import Config
 from fpstream.model.errors import FpstreamError
 from fpstream.model.regions import why_no_floor, why_not_credible
+from fpstream.model.suggestions import Place
 from fpstream.service.mqtt.link import Link
 from fpstream.storage.config_file import load_config
 from fpstream.wire import adapters
 from fpstream.wire.survey import Ack, Mark, parse_ack, parse_mark
 
 PATIENCE_S = 18.0  # for the answer, once the mark has ended
-Place = tuple[float, float, int]
 
 
 def mark(
@@ -63,7 +64,7 @@ def mark(
 
 
 async def _guide(config: Config, template: Mark, only: Place | None) -> None:
-    acks, done = asyncio.Queue[Ack](), list[Place]()
+    acks, done = asyncio.Queue[Ack](), list[Done]()
     async with Client(config).open(
         "survey/ack", on_message=lambda topic, payload, _: acks.put_nowait(parse_ack(payload))
     ) as client:
@@ -73,10 +74,11 @@ async def _guide(config: Config, template: Mark, only: Place | None) -> None:
                 template, id=f"mark-{secrets.token_hex(8)}", x=place[0], y=place[1], floor=place[2]
             )
             parse_mark(msgspec.json.encode(mark))
+            stored = client.status.samples
             ack = await _record(config, client.link, mark, acks)
             if only and not ack.ok:
                 raise FpstreamError(f"{ack.error}.")
-            done += [place] * ack.ok
+            done += [Done(place, stored + ack.samples)] * ack.ok
             print(
                 f"Stored {ack.samples} samples." if ack.ok else f"Not stored: {ack.error}.",
                 client.accuracy(),
@@ -107,7 +109,7 @@ async def _record(config: Config, link: Link, mark: Mark, acks: asyncio.Queue[Ac
     return ack
 
 
-async def _ask(client: Client, done: list[Place], floor: int) -> Place | None:
+async def _ask(client: Client, done: list[Done], floor: int) -> Place | None:
     """Reads on a thread, so that the connection stays up while the surveyor walks. A skipped place counts as done."""
     loop, lines = asyncio.get_running_loop(), asyncio.Queue[str]()
     while True:
@@ -122,7 +124,7 @@ async def _ask(client: Client, done: list[Place], floor: int) -> Place | None:
         if (words := (await lines.get()).replace(", ", " ").split()) == ["q"]:
             return None
         if suggested and words == ["s"]:
-            done.append(suggested)
+            done.append(Done(suggested, math.inf))
         with contextlib.suppress(ValueError):
             if len(words) in (2, 3):
                 return float(words[0]), float(words[1]), int(words[2]) if words[2:] else floor

@@ -1,5 +1,6 @@
 """fpstream survey."""
 
+import math
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +9,7 @@ from cyclopts import App, Parameter
 
 from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile, show
 from fpstream.model.errors import BadMessageError, FpstreamError, TableError
-from fpstream.storage import samples
+from fpstream.storage import removal, samples
 from fpstream.storage.config_file import load_config
 from fpstream.storage.database import Database
 from fpstream.tables.csvfile import some
@@ -107,10 +108,62 @@ def remove(session: str, *, config: ConfigFile = DEFAULT_CONFIG) -> None:
     session
         As `fpstream survey list` shows it.
     """
-    with Database(Path(load_config(config).storage.dir), create=False) as database:
-        if not (removed := samples.remove_session(database, session)):
+    with _stored(config) as database, database.transaction() as sql:
+        if not (removed := removal.remove_session(sql, session)):
             raise _no_session(session)
     print(f"Removed {removed} samples.")
+
+
+@app.command
+def places(*, config: ConfigFile = DEFAULT_CONFIG, session: str | None = None) -> None:
+    """List the surveyed places, the newest first.
+
+    Parameters
+    ----------
+    session
+        Only this session's.
+    """
+    with _stored(config) as database, database.transaction(write=False) as sql:
+        found = samples.places(sql, session=session)
+    if session is not None and not found:
+        raise _no_session(session)
+    show(samples.PlaceSummary._fields, found)
+
+
+@app.command(name="remove-place")
+def remove_place(
+    x: float, y: float, *, floor: int = 0, session: str | None = None, config: ConfigFile = DEFAULT_CONFIG
+) -> None:
+    """Remove the samples within 0.1 m of a place, for good. A running daemon rebuilds its map.
+
+    Parameters
+    ----------
+    x
+        Metres, as `fpstream survey places` shows it.
+    y
+        Metres.
+    floor
+        The floor that it is on.
+    session
+        Only this session's.
+    """
+    with _stored(config) as database, database.transaction() as sql:
+        if not (removed := removal.remove_place(sql, x, y, floor, session)):
+            others = samples.places(sql, session=session)
+            near = min(others, key=lambda place: math.dist(place[:3], (x, y, floor)), default=None)
+            hint = f" The nearest is {near.x:g} {near.y:g} on floor {near.floor}." if near else ""
+            raise FpstreamError(f"there is no such sample at ({x:g}, {y:g}) on floor {floor}.{hint}")
+    print(f"Removed {removed} samples.")
+
+
+@app.command
+def undo(*, config: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Remove the samples of the last mark, whoever made it. A running daemon rebuilds its map."""
+    with _stored(config) as database, database.transaction() as sql:
+        if not (mark := removal.last_mark(sql)):
+            raise FpstreamError("the survey has no mark to undo.")
+        removed = removal.remove_mark(sql, mark.id)
+    print(f"Removed {removed} samples of {mark.device} at ({mark.x:g}, {mark.y:g}) on floor {mark.floor}.")
 
 
 @app.command(name="rename-ap")
@@ -165,6 +218,10 @@ def retire_ap(
             print(f"All survey readings of {ap} are in use again.")
         else:
             raise FpstreamError(f"no reading of {ap!r} is retired.")
+
+
+def _stored(config: Path) -> Database:
+    return Database(Path(load_config(config).storage.dir), create=False)
 
 
 def _no_session(session: str) -> FpstreamError:

@@ -12,7 +12,7 @@ _FORMS = "Write 2027-03-01T14:00, perhaps with Z or +01:00; or 14:00; or Unix se
 
 def parse_time(text: str, now: float) -> float:
     """As Unix seconds. With no offset it is local time, and a time of day alone is the last such."""
-    text = text.strip()
+    text = re.sub(r"(T[\d:.]+) (\d\d:?\d\d)\Z", r"\1+\2", text.strip())  # in a URL, a plus sign becomes a space
     if re.fullmatch(r"\d{9,20}(\.\d*)?", text):
         if float(text) > LATEST_S:
             raise FpstreamError(f"the time {text} looks like milliseconds. Give seconds.")

@@ -26,6 +26,8 @@ def in_plain_words(message: str) -> str:
     field = path.removeprefix("key` in `").strip("$.`").replace("[...]", "")
     if missing := re.fullmatch(r"Object missing required field `(.*)`", cause):
         return f"{missing[1]} is missing"
+    if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", cause, re.DOTALL):
+        return f"{unknown[1]!r} is not known here"
     if not field:
         return cause
     if "matching regex" in cause:

@@ -61,6 +61,7 @@ class Daemon:
         self.reporter.on_connect.append(self.outputs.announce)
         self.marks = Marks(config, self.pipeline.intake)
         self.positioning.on_batches.append(self.marks.observe)
+        self.configured_at = time.time()
         self.config_error: str | None = None  # why the last reload failed
         self.store: Store | None = None
         self.desk: SurveyDesk | None = None
@@ -83,7 +84,7 @@ class Daemon:
         pipeline.configure(config.pipeline, zones)
         if config.matching != self.config.matching:
             await rematch(pipeline)
-        self.config = config
+        self.config, self.configured_at = config, time.time()
         self.outputs.configure(config)
         if self.keeper:
             self.keeper.config = config

@@ -11,11 +11,13 @@ import numpy as np
 from fpstream.model.errors import BadMessageError, StoreError
 from fpstream.model.numeric import Complex
 from fpstream.model.observations import Observation, Scans, Survey
+from fpstream.model.suggestions import Place
 from fpstream.storage.database import Database
 from fpstream.wire.raw import RawReading, snapshots_of
 from fpstream.wire.survey import DEFAULT_SESSION, Mark, Sample
 
 RENAME = "If one was renamed, run: fpstream survey rename-ap OLD NEW"
+MOST_LATELY = 2000  # samples
 _AS_A_REMOVAL = "UPDATE survey SET revision = revision + 1, removals = removals + 1"  # the last map is no measure now
 
 _encode = msgspec.msgpack.Encoder(order="deterministic").encode
@@ -41,6 +43,14 @@ class SessionSummary(NamedTuple):
     samples: int
     places: int
     floors: str
+
+
+class PlaceSummary(NamedTuple):
+    x: float
+    y: float
+    floor: int
+    samples: int
+    sessions: str
 
 
 class Loaded(NamedTuple):
@@ -74,6 +84,10 @@ def find_mark(sql: sqlite3.Connection, mark: Mark) -> tuple[bool, int] | None:
     return (row[0] == _encode(mark), row[1]) if row else None
 
 
+def samples_of_mark(sql: sqlite3.Connection, mark_id: str) -> int:
+    return int(sql.execute("SELECT total(samples) FROM marks WHERE id = ?", (mark_id,)).fetchone()[0])
+
+
 def add_mark(sql: sqlite3.Connection, mark: Mark, scans: list[dict[str, RawReading]]) -> bool:
     """False, with nothing stored, if its samples' ids are taken, as by the import of an export."""
     taken = [
@@ -86,20 +100,6 @@ def add_mark(sql: sqlite3.Connection, mark: Mark, scans: list[dict[str, RawReadi
     row = mark.id, mark.session or DEFAULT_SESSION, _encode(mark), len(scans)
     sql.execute("INSERT INTO marks VALUES (?, ?, ?, ?)", row)
     return True
-
-
-def remove_session(database: Database, session: str) -> int:
-    with database.transaction() as sql:
-        sql.execute("DELETE FROM marks WHERE session = ?", (session,))
-        if removed := sql.execute("DELETE FROM samples WHERE session = ?", (session,)).rowcount:
-            sql.execute(
-                "UPDATE survey SET samples = samples - ?, revision = revision + 1, removals = removals + 1", (removed,)
-            )
-            # The numbers of the newest samples are given out again.
-            sql.execute(
-                "UPDATE retired SET last_sample = min(last_sample, (SELECT ifnull(max(number), 0) FROM samples))"
-            )
-    return removed
 
 
 def rename_ap(database: Database, old: str, new: str) -> int:
@@ -170,8 +170,19 @@ def sessions(database: Database) -> list[SessionSummary]:
         return [SessionSummary(*row) for row in sql.execute(query)]
 
 
-def places(sql: sqlite3.Connection, limit: int) -> list[tuple[float, float, int]]:
-    return sql.execute("SELECT DISTINCT round(x, 1), round(y, 1), floor FROM samples LIMIT ?", (limit,)).fetchall()
+def places(sql: sqlite3.Connection, limit: int = -1, session: str | None = None) -> list[PlaceSummary]:
+    """To a decimetre, the newest first."""
+    query = (
+        "SELECT round(x, 1), round(y, 1), floor, count(*), group_concat(DISTINCT session) FROM samples"
+        " WHERE :only IS NULL OR session = :only GROUP BY 1, 2, 3 ORDER BY max(number) DESC LIMIT :limit"
+    )
+    return [PlaceSummary(*row) for row in sql.execute(query, {"only": session, "limit": limit})]
+
+
+def places_after(sql: sqlite3.Connection, known: int) -> list[Place]:
+    """Of the samples that came after so many."""
+    query = "SELECT DISTINCT round(x, 1), round(y, 1), floor FROM (SELECT * FROM samples ORDER BY number DESC LIMIT ?)"
+    return sql.execute(query, (min(max(counts(sql).samples - known, 0), MOST_LATELY),)).fetchall()
 
 
 def load(database: Database, ap_ids: list[str], session: str | None = None) -> Loaded:

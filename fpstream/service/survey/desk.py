@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -11,6 +11,7 @@ import msgspec
 
 from fpstream.config.schema import Config
 from fpstream.model.errors import BadMessageError, StoreError
+from fpstream.model.suggestions import Place
 from fpstream.radiomap.map import RadioMap
 from fpstream.service.logs import BadMessages, Sparing
 from fpstream.service.survey.marks import Marks
@@ -21,9 +22,15 @@ from fpstream.wire.survey import Ack, Mark, Sample, SampleChecker, check_place, 
 MAX_WAITING, MAX_WAITING_BYTES = 10_000, 64 << 20
 RELAY_S = 1.0  # how long other workers get to send what they collected for a mark
 CANCEL_POLL_S = 0.2  # soon enough for someone who has pressed Ctrl-C
+REMEMBERED_FAILURES = 256
 CONFLICT = "this id is stored already with other content. Use a new id"
 
 T = TypeVar("T")
+
+
+class Progress(msgspec.Struct):
+    left_s: float
+    samples: int
 
 
 class SurveyDesk:
@@ -40,6 +47,7 @@ class SurveyDesk:
         self._waiting_bytes = 0
         self._marking: dict[str, tuple[Mark, asyncio.Task[Ack]]] = {}
         self._cancelled: set[str] = set()
+        self._failures: deque[Ack] = deque(maxlen=REMEMBERED_FAILURES)  # of marks that ran
         self._wake, self._log = asyncio.Event(), Sparing()
 
     def receive_sample(self, payload: bytes) -> None:
@@ -69,6 +77,26 @@ class SurveyDesk:
         task = asyncio.create_task(self._run_mark(mark))
         self._marking[mark.id] = mark, task
         return task
+
+    @property
+    def places(self) -> list[Place]:
+        """Of the marks that are running."""
+        return [(mark.x, mark.y, mark.floor) for mark, _ in self._marking.values()]
+
+    def progress(self, mark_id: str) -> Progress | None:
+        """None unless it is running."""
+        if mark_id not in self._marking:
+            return None
+        mark, _ = self._marking[mark_id]
+        if not (collection := self._marks.open.get(mark.device)):
+            return Progress(0.0, 0)
+        return Progress(max(collection.end_s - time.monotonic(), 0.0), len(collection.scans))
+
+    async def outcome(self, mark_id: str) -> Ack | None:
+        """Of a mark that is over. None if it never came, or the daemon has been restarted in the middle of it."""
+        if stored := await self._store.run(lambda sql: samples.samples_of_mark(sql, mark_id)):
+            return Ack(mark_id, True, samples=stored)
+        return next((ack for ack in reversed(self._failures) if ack.id == mark_id), None)
 
     async def run(self) -> None:
         """Whatever is waiting goes to disk in one transaction."""
@@ -149,6 +177,8 @@ class SurveyDesk:
             self._marks.finish(collection)
             del self._marking[mark.id]
             self._cancelled.discard(mark.id)
+        if not ack.ok:
+            self._failures.append(ack)
         self._acknowledge(ack)
         return ack
 

@@ -1,126 +1,124 @@
-"""What the page shows: the site and the latest fixes."""
+"""What the page polls for: the latest fixes, the status, and the readings of the device that a viewer has chosen."""
 
 import contextlib
 import math
 import time
+from itertools import islice
 from typing import Any
 
+from msgspec import Struct
+
 from fpstream.kinds import AOA, RANGE
-from fpstream.kinds.kind import ApFit
-from fpstream.model.antenna import line_axis
-from fpstream.model.building import Building
 from fpstream.model.errors import BadMessageError
-from fpstream.model.fixes import Fix
 from fpstream.model.observations import Batch
 from fpstream.pipeline.step import Results
 from fpstream.service.daemon import Daemon
-from fpstream.wire import adapters
+from fpstream.service.web.last_known import LastKnown, Whereabouts
 from fpstream.wire.payloads import Parser
 
-MAX_SHOWN = 2000  # devices; the page says how many more there are
+MAX_SHOWN = 2000  # devices; beyond that, the search picks which
 MAX_VIEWERS = 16
 BEARING_S = 3.0
 
 _parse_truth = Parser(dict[str, tuple[float, float]])
 
 
-class Feed:
-    """Holds each device's latest fix in memory, until the device is lost."""
+class _Shown(Struct, gc=False, omit_defaults=True):
+    """The fields of a stored fix, so that the page draws the present and the past alike."""
 
-    def __init__(self, daemon: Daemon) -> None:
-        self._daemon = daemon
-        self._fixes: dict[str, Fix] = {}
+    device: str
+    x: float
+    y: float
+    floor: int
+    z: float
+    z_sd: float
+    r95_m: float
+    cov: tuple[tuple[float, float], tuple[float, float]]
+    zones: tuple[str, ...]
+    age_s: float
+    is_lost: bool = False
+    name: str | None = None
+    kind: str | None = None
+
+
+def _shown(its: Whereabouts) -> _Shown:
+    fix = its.fix
+    (xx, xy), (_, yy) = fix.cov
+    xx, xy, yy = round(xx, 6), round(xy, 6), round(yy, 6)
+    return _Shown(
+        device=fix.device,
+        x=fix.x,
+        y=fix.y,
+        floor=fix.floor,
+        z=fix.z,
+        z_sd=fix.z_sd,
+        r95_m=fix.r95_m,
+        cov=((xx, xy), (xy, yy)),
+        zones=fix.zones,
+        age_s=its.age_s,
+        is_lost=its.state == "lost",
+        name=fix.name,
+        kind=fix.kind,
+    )
+
+
+def _matches(its: Whereabouts, search: str) -> bool:
+    fix = its.fix
+    return search in " ".join([fix.device, fix.name or "", fix.kind or "", *fix.zones]).lower()
+
+
+class Feed:
+    def __init__(self, daemon: Daemon, known: LastKnown) -> None:
+        self._daemon, self._known = daemon, known
         self._truth: dict[str, tuple[float, float]] = {}
         self._true_at_fix: dict[str, tuple[float, float]] = {}
         self._chosen: dict[str, float] = {}  # the device that each viewer has picked, and when they last asked
         self._seen: dict[str, dict[tuple[int, int], tuple[float, float]]] = {}  # of those: AP, kind -> value, and when
         self._heard: dict[str, None] = {}  # devices that can be surveyed with, though they have no fix yet
-        daemon.positioning.on_results.append(self._note_fixes)
         daemon.positioning.on_batches.append(self._note_readings)
         if daemon.config.http.show_truth:
+            daemon.positioning.on_results.append(self._note_fixes)
             daemon.route(f"{daemon.config.mqtt.prefix}/sim/truth", self._note_truth, qos=0)
 
-    def site(self) -> dict[str, Any]:
-        config, radio_map = self._daemon.config, self._daemon.pipeline.map
-        bounds, floors = config.site.bounds, set(config.site.floor_numbers)
-        floors |= {zone.floor for zone in config.zones} | {plan.floor for plan in config.plans}
-        if radio_map:
-            grid = radio_map.header.grid
-            bounds, floors = bounds or grid.bounds, floors | set(grid.floors)
-        bounds = bounds or next((plan.bounds for plan in config.plans if plan.bounds), (0, 0, 20, 20))
-        fits = radio_map.header.fits if radio_map else (ApFit(),) * len(config.aps)
-        mounted = [
-            fit.applied_to(ap) if ap.position or not fit.places else ap
-            for ap, fit in zip(config.aps, fits, strict=True)
-        ]
-        aps = [
-            {
-                "id": ap.id,
-                "at": ap.position,
-                "heading": ap.heading_deg,
-                "floor": ap.floor,
-                "line": line_axis(ap.array) is not None,
-                "reflectors": fit.reflectors,
-                "range_offset_m": fit.range_offset_m or 0.0,
-            }
-            for ap, fit in zip(mounted, fits, strict=True)
-        ]
-        plans = [{"floor": plan.floor, "bounds": plan.bounds or bounds} for plan in config.plans]
-        site: dict[str, Any] = {
-            "bounds": bounds,
-            "floors": sorted(floors),
-            "device_height_m": config.site_table.device_height_m,
-        }
-        building = Building.of(config.site)
-        site["levels"] = {floor: (float(building.elevation_m(floor)), int(building.storey(floor))) for floor in floors}
-        site["settling_s"] = adapters.smoothing_s(config)
-        return site | {"aps": aps, "zones": config.zones, "outlines": config.floors, "plans": plans}
-
-    def live(self, chosen: str) -> dict[str, Any]:
-        daemon, now_s, unix_s = self._daemon, time.monotonic(), time.time()
-        recent = [(device, at_s) for device, at_s in self._chosen.items() if now_s - at_s < BEARING_S]
-        self._chosen = dict(recent[-MAX_VIEWERS:]) | {chosen: now_s}
-        self._seen = {device: self._seen.get(device, {}) for device in self._chosen}
-        seen = {key: value for key, (value, at_s) in self._seen[chosen].items() if now_s - at_s < BEARING_S}
-        shown = list(self._fixes.values())[:MAX_SHOWN]
+    def live(self, chosen: str, search: str) -> dict[str, Any]:
+        daemon, seen = self._daemon, self._readings_of(chosen)
+        status = daemon.status()
         return {
+            "t": time.time(),
             "connected": daemon.connected,
-            "config": str(id(daemon.config)),  # changes on a reload
-            "status": (status := daemon.status()),
+            "configured_at": daemon.configured_at,
+            "status": status,
             "problems": [str(finding) for finding in status.ap_problems],
-            "rebuilding": bool(daemon.keeper and daemon.keeper.rebuilding),
-            "devices": len(self._fixes),
-            "fixes": [
-                (
-                    f.device,
-                    f.x,
-                    f.y,
-                    f.floor,
-                    *f.cov[0],
-                    f.cov[1][1],
-                    f.r95_m,
-                    round(unix_s - f.t, 1),
-                    f.zones,
-                    f.z,
-                    f.z_sd,
-                )
-                for f in shown
-            ],
-            "unplaced": [device for device in self._heard if device not in self._fixes],
+            "present": len(self._known.present),
+            "known": len(self._known),
+            "fixes": list(map(_shown, self._some(chosen, search.lower()))),
+            "unplaced": [device for device in self._heard if device not in self._known.present],
             "truth": self._true_at_fix,
             "bearings": [(ap, value) for (ap, kind), value in seen.items() if kind == AOA.number],
             "ranges": [(ap, value) for (ap, kind), value in seen.items() if kind == RANGE.number],
-            "marks": {device: len(collection.scans) for device, collection in daemon.marks.open.items()},
         }
 
+    def _some(self, chosen: str, search: str) -> list[Whereabouts]:
+        t = time.time()
+        others = (its for its in self._known.all(t) if its.fix.device != chosen)
+        if search and len(self._known) > MAX_SHOWN:
+            others = (its for its in others if _matches(its, search))
+        own = self._known.of(chosen, t)
+        return [*([own] if own else []), *islice(others, MAX_SHOWN)]
+
+    def _readings_of(self, chosen: str) -> dict[tuple[int, int], float]:
+        """By AP and kind. Asking is what has them collected."""
+        now_s = time.monotonic()
+        recent = [(device, at_s) for device, at_s in self._chosen.items() if now_s - at_s < BEARING_S]
+        self._chosen = dict(recent[-MAX_VIEWERS:]) | {chosen: now_s}
+        self._seen = {device: self._seen.get(device, {}) for device in self._chosen}
+        return {key: value for key, (value, at_s) in self._seen[chosen].items() if now_s - at_s < BEARING_S}
+
     def _note_fixes(self, results: Results, _now_s: float) -> None:
-        fixes = results.fixes
         for device in results.gone:
-            self._fixes.pop(device.id, None)
             self._true_at_fix.pop(device.id, None)
-        self._fixes.update((fix.device, fix) for fix in fixes)
-        if self._truth:
-            self._true_at_fix |= {fix.device: self._truth[fix.device] for fix in fixes if fix.device in self._truth}
+        fixed = (fix.device for fix in results.unthinned)
+        self._true_at_fix |= {device: self._truth[device] for device in fixed if device in self._truth}
 
     def _note_readings(self, batches: list[Batch]) -> None:
         if batches[-1].received_s - max(self._chosen.values(), default=-math.inf) > BEARING_S:  # nobody is looking

@@ -11,14 +11,14 @@ from fpstream.model.numeric import Real
 from fpstream.radiomap.labelled import chance_of_hearing, expected, labelled
 from fpstream.radiomap.map import RadioMap
 
-MAX_SIDE = 300  # cells: about as fine as a phone shows
+MAX_SIDE = 500  # cells: about as fine as a screen shows
 SHOWN_CHANCE = 0.1  # of being heard, below which an RSSI is not worth drawing
 KIND_OF = {"rssi": RSSI, "angle": AOA, "range": RANGE, "sweep": BEAMS}
 NAMES = "coverage", "error", *KIND_OF
 
 
 def layer(radio_map: RadioMap, name: str, floor: int, ap: int) -> dict[str, Any] | None:
-    """As columns of values, with null where there is none."""
+    """As columns of squares from a corner, with null where there is no value. `low` and `high` are of all cells."""
     grid = radio_map.header.grid
     if floor not in grid.floors:
         return None
@@ -26,7 +26,14 @@ def layer(radio_map: RadioMap, name: str, floor: int, ap: int) -> dict[str, Any]
     if np.isnan(values).all():
         return None
     stride = math.ceil(max(values.shape) / MAX_SIDE)
-    return {"bounds": grid.bounds, "values": values[::stride, ::stride].round(2).tolist()}
+    return {
+        "x": grid.bounds[0],
+        "y": grid.bounds[1],
+        "cell_m": grid.cell_m * stride,
+        "values": values[::stride, ::stride].round(3).tolist(),
+        "low": float(np.nanmin(values)),
+        "high": float(np.nanmax(values)),
+    }
 
 
 def _values(radio_map: RadioMap, name: str, ap: int) -> Real:
