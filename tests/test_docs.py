@@ -115,10 +115,11 @@ def test_the_api_example_is_the_tested_one():
     assert blocks("python", [ROOT / "docs/python.md"])[0] in (ROOT / "examples/locate.py").read_text()
 
 
-def test_the_fixture_example_passes_in_a_project_of_its_own(tmp_path):
+def test_the_fixture_example_passes_with_no_warning_in_a_project_of_its_own(tmp_path):
     (tmp_path / "conftest.py").write_text('pytest_plugins = ["fpsim.testing"]')
+    (tmp_path / "pytest.ini").write_text(blocks("ini", [ROOT / "docs/testing.md"])[0])
     (tmp_path / "test_mine.py").write_text(blocks("python", [ROOT / "docs/testing.md"])[0])
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True, check=False
+        [sys.executable, "-m", "pytest", "-q", "-W", "error"], cwd=tmp_path, capture_output=True, text=True, check=False
     )
-    assert "1 passed" in done.stdout, done.stdout
+    assert ("2 passed in" in done.stdout, done.stderr) == (True, ""), done.stdout
