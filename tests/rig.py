@@ -21,7 +21,7 @@ from fpstream.estimators.protocol import no_hints
 from fpstream.kinds import KINDS
 from fpstream.mapping.build import build_map
 from fpstream.mapping.directions import with_angles
-from fpstream.model.fixes import Event
+from fpstream.model.fixes import Event, Fix, Point
 from fpstream.model.observations import Observation, Scans, Survey, Traffic
 from fpstream.offline.replay import Replayer
 from fpstream.storage import samples
@@ -261,3 +261,13 @@ class Rig:
 
     def findings(self):
         return {(found.ap, found.problem): found.amount for found in self.pipeline.findings(self.world.time_s)}
+
+
+def fix_at(device, t, x, y=0.0, sd_m=0.1, **fields):
+    """A fix that no pipeline made."""
+    cov, usual = (
+        ((sd_m**2, 0.0), (0.0, sd_m**2)),
+        {"floor": 0, "zones": (), "vx": 0.0, "vy": 0.0, "z": 1.2, "z_sd": 0.2},
+    )
+    rest = {"crlb_m": None, "cov": cov, "r95_m": 2.45 * sd_m, "aps": [], "map": 1, "method": "", "raw": Point(x, y)}
+    return Fix(device, t, x, y, **usual | rest | fields)

@@ -1,5 +1,6 @@
 """Logging: readable on a terminal, JSON anywhere else, and never a flood."""
 
+import contextlib
 import logging
 import sys
 import time
@@ -15,6 +16,15 @@ QUIET_S = 30.0
 log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
 
 
+class _Stderr(structlog.WriteLogger):
+    def msg(self, message: str) -> None:
+        """A log on a full disk loses the line, and not the daemon."""
+        with contextlib.suppress(OSError):
+            super().msg(message)
+
+    debug = info = warning = error = critical = msg
+
+
 def configure(level: str = "info") -> None:
     stamp = structlog.processors.TimeStamper(fmt="iso")
     plain = structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)  # no locals, so no secrets
@@ -24,7 +34,7 @@ def configure(level: str = "info") -> None:
     structlog.configure(
         [structlog.processors.add_log_level, stamp, *last],
         structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda: _Stderr(sys.stderr),
     )
     for library in ("mqtt", "aiohttp"):  # what matters of theirs is logged where it is caught
         logging.getLogger(library).setLevel(logging.CRITICAL)

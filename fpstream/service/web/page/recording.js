@@ -15,7 +15,7 @@ export const recorder = { outcome: "", progress: null, isAnswered: true };
 let sending = new AbortController(); // a request that is held up must not start its mark later
 
 export function record(mark, lastsS) {
-  kept.recording = { mark, lastsS, pressedAt: Date.now(), isCancelled: false };
+  kept.recording = { mark, lastsS, pressedAt: Date.now(), hasRun: false, isCancelled: false };
   kept.undoable = null;
   Object.assign(recorder, { outcome: "", progress: null, isAnswered: true });
   changed();
@@ -71,9 +71,10 @@ async function follow(recording) {
 async function step(recording, { running, ack }) {
   const { mark, isCancelled } = recording;
   if (running) {
+    recording.hasRun = true;
     recorder.progress = { samples: running.samples, endsAt: Date.now() + 1000 * running.left_s };
     if (isCancelled) send(recording);
-  } else if (!ack && Date.now() - recording.pressedAt < RESEND_MS) {
+  } else if (!ack && !recording.hasRun && Date.now() - recording.pressedAt < RESEND_MS) {
     if (!isCancelled) send(recording);
   } else if (isCancelled) {
     if (ack?.ok) await post("remove", { mark: mark.id }, SLOW_MS); // the Cancel came too late

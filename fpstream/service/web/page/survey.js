@@ -110,7 +110,7 @@ function showFooter() {
 function progressOf({ lastsS, pressedAt, isCancelled }) {
   const { samples, endsAt } = recorder.progress ?? { samples: 0, endsAt: pressedAt + 1000 * lastsS };
   const leftS = Math.max((endsAt - Date.now()) / 1000, 0);
-  $("countdown").value = 1 - leftS / lastsS;
+  $("countdown").value = 1 - leftS / (lastsS || 1);
   if (isCancelled)
     return recorder.isAnswered ? "Cancelling…" : "No connection. Keep this page open, to cancel once there is one.";
   if (!leftS) return recorder.isAnswered ? "Storing…" : "No connection. Waiting to learn whether it was stored…";
