@@ -72,9 +72,8 @@ def history() -> None:
                 ("dwell", *period),
                 ("erase", "tag7"),
             ):
-                print(
-                    f"  the command {command[0]} {command[-1]}: {run_command('history', *command, '--config', file)[1]:.2f} s"
-                )
+                _, seconds, _ = run_command("history", *command, "--config", file)
+                print(f"  the command {command[0]} {command[-1]}: {seconds:.2f} s", flush=True)
 
 
 def proximity() -> None:

@@ -16,7 +16,7 @@ from fpstream.model.times import parse_period, parse_time
 from fpstream.pipeline.chronicle import Chronicle
 from fpstream.pipeline.settings import Thinning
 from fpstream.storage.config_file import load_config
-from fpstream.storage.history import writing
+from fpstream.storage.history import erasure, writing
 from fpstream.storage.history.files import segments
 from fpstream.storage.history.reading import Past
 from rig import fix_at, fpstream
@@ -71,7 +71,7 @@ def shift():
 def test_a_still_device_keeps_a_fix_a_minute_and_is_found_at_every_moment_of_its_stay(archive):
     archive.keep(shift())
     past = archive.past
-    assert len(list(past.track("cart", NOON - 600, NOON + 1199))) == 30
+    assert len(list(past.track("cart", NOON - 600, NOON + 1199))) == 31
     assert [fix.t - NOON for fix in past.track("cart", NOON + 1200, NOON + 9999)] == list(range(1200, 1301))
     for after_s, x in ((-600, -2.5), (0.5, -2.5), (1199, -2.5), (1250.7, 50), (1329, 100)):
         assert [fix.x for fix in past.where(NOON + after_s)] == [x]
@@ -101,7 +101,7 @@ def test_a_stay_across_hours_is_one_visit_and_occupancy_adds_up_to_the_time_on_t
     site, dock = archive.past.dwell(NOON - 3600, NOON + 3600)
     assert (site.zone, site.total_s, dock.visits, dock.total_s, dock.first) == (None, 1900, 1, 1800, NOON - 600)
     cells = archive.past.occupancy(NOON - 3600, NOON + 3600, 0, 1.0).cells
-    assert max(cells, key=lambda cell: cell[2]) == (-3, 3, pytest.approx(1800, abs=60))
+    assert max(cells, key=lambda cell: cell[2]) == (-3, 3, 1798)
     assert sum(seconds for _, _, seconds in cells) == 1900
 
 
@@ -127,7 +127,7 @@ def test_past_the_size_the_oldest_goes_even_within_the_last_hour(archive):
     archive.keep((fix_at(f"d{n}", NOON + s, s) for n in range(5) for s in range(-1000, 2000)), 5000)
     whole = archive.size()
     for share, is_first_hour_kept in ((1.0, True), (0.9, False), (0.2, False)):
-        writing.trim(archive.folder, share * whole)
+        writing.trim(archive.folder, share * whole, NOON + 2000)
         extent = archive.past.extent()
         assert share * whole / 2 < archive.size() <= share * whole
         assert (extent.first < NOON, extent.last) == (is_first_hour_kept, NOON + 1999)
@@ -141,12 +141,30 @@ def test_erasing_leaves_no_byte_of_a_device_with_any_worker_and_spares_the_other
         )
     fpstream("history", "erase", "secret-badge")
     assert capsys.readouterr().out == "Erased 3600 fixes of secret-badge.\n"
-    assert not any(b"secret" in path.read_bytes() for path in archive.folder.iterdir())
+    assert not any(b"secret" in path.name.encode() + path.read_bytes() for path in archive.folder.iterdir())
     assert len(list(archive.past.track("cart", 0, 2 * NOON))) == 3600
     with pytest.raises(FpstreamError, match="no fix of 'secret-badge-2'"):
         fpstream("history", "erase", names[2])
     fpstream("history", "erase", "--all")
     assert archive.size() == 0
+
+
+@pytest.mark.parametrize("everyone", [False, True])
+def test_what_a_daemon_still_holds_from_before_an_erasure_is_not_written_after_it(archive, everyone):
+    archive.keep([fix_at("other", NOON, 0)])
+    erasure.erase_all(archive.folder, NOON + 1250) if everyone else erasure.erase(archive.folder, "cart", NOON + 1250)
+    archive.keep(shift())
+    assert next(archive.past.track("cart", 0, 2 * NOON)).t == NOON + 1251
+    assert [(dwell.zone, dwell.total_s) for dwell in archive.past.dwell(0, 2 * NOON, "cart")] == [(None, 50)]
+
+
+def test_a_damaged_hour_or_a_stray_file_keeps_no_other_hour_from_being_written(archive):
+    archive.folder.mkdir(parents=True)
+    for name in ("2027-03-01T11Z-0.sqlite3", "2027-02-30T11Z-0.sqlite3"):
+        (archive.folder / name).write_bytes(b"x" * 5000)
+    with pytest.raises(StoreError, match="is damaged"):
+        archive.keep(shift(), every=10_000)
+    assert archive.past.where(NOON + 1250)
 
 
 def test_a_damaged_hour_is_named_and_the_others_still_answer_and_are_erased(archive):
@@ -156,7 +174,7 @@ def test_a_damaged_hour_is_named_and_the_others_still_answer_and_are_erased(arch
         archive.past.dwell(0, 2 * NOON)
     assert archive.past.where(NOON + 1250)
     with pytest.raises(StoreError, match="some may be left"):
-        writing.erase(archive.folder, "cart")
+        erasure.erase(archive.folder, "cart", NOON)
     assert not archive.past.where(NOON + 1250)
 
 
@@ -170,7 +188,7 @@ def test_the_commands_give_json_csv_and_tables(archive, capsys):
     fix = json.loads(output("where", "cart", "--at", "2027-03-01T13:20:50", "--json"))
     assert (fix["t"], fix["x"], fix["name"], fix["cov"]) == (NOON + 1250, 50, "=Cart()", [[0.01, 0], [0, 0.01]])
     day = "--from", "2027-03-01", "--to", "2027-03-01"
-    assert len(json.loads(output("track", "cart", *day, "--json"))) == 131
+    assert len(json.loads(output("track", "cart", *day, "--json"))) == 132
     first = next(csv.DictReader(output("track", "cart", *day, "--csv").splitlines()))
     assert (first["time"], first["x"], first["name"]) == ("2027-03-01T12:50:00.000+01:00", "-2.5", "'=Cart()")
     assert "0:30:00" in output("dwell", "--zone", "dock", *day)
@@ -194,6 +212,9 @@ def test_times_are_read_as_people_type_them():
     assert parse_time("9:30", NOON - 5 * 3600) == NOON - 27.5 * 3600
     assert parse_period("08:00", "17:00", NOON) == (NOON - 5 * 3600, NOON + 4 * 3600)
     assert parse_period("22:00", "06:00", NOON) == (NOON - 15 * 3600, NOON - 7 * 3600)
+    assert parse_period("20271031", "20271031", NOON) == parse_period("2027-10-31T00:00", "00:00", NOON)
+    first, last = parse_period("2027-10-30T08:00", "07:30", NOON)
+    assert last - first == 24.5 * 3600
     for text, cause in (
         ("2027-10-31T02:30", "clocks change"),
         (f"{NOON:.0f}000", "millisec"),

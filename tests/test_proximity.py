@@ -90,7 +90,7 @@ def test_the_pairs_that_are_looked_at_grow_with_the_devices_alone(monkeypatch):
     for side in (10, 40):
         looked.clear()
         Watch(RULE.replace('"forklift"', '"person"'))(
-            *(fix_at(f"tag-{i}-{j}", 0, 4.0 * i, 4.0 * j) for i, j in np.ndindex(side, side))
+            *(fix_at(f"tag-{i}-{j}", 0, 2.5 * i, 2.5 * j) for i, j in np.ndindex(side, side))
         )
         assert 0 < len(looked) < 4 * side**2
 
@@ -100,7 +100,32 @@ def test_an_encounter_ends_before_either_is_lost(open_hall, gone):
     rig = open_hall.fresh(KINDS + RULE, devices=2).stand([(12, 9), (13, 9)])
     assert told(rig.walk(1)) == [("start", "tag1", "tag2")]
     rig.world.switch(gone, on=False)
-    assert told(rig.walk(35, 1)) == [("end", "tag1", "tag2"), ("lost", gone, None)]
+    assert told(results := rig.walk(35, 1)) == [("end", "tag1", "tag2"), ("lost", gone, None)]
+    assert results.events[0].dwell_s < 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_starts_and_ends_alternate_though_devices_are_evicted_all_the_time(open_hall, seed):
+    rig, rng, events = (
+        open_hall.fresh(f"{KINDS}{RULE}[limits]\ndevices = 5", devices=7),
+        np.random.default_rng(seed),
+        [],
+    )
+    for _ in range(60):
+        rig.stand(rng.uniform(8, 16, (7, 2)))
+        for device in rig.world.devices:
+            rig.world.switch(device, on=rng.random() < 0.7)
+        events += told(rig.walk(2, 0.5, batch=10))
+    assert sum(kind == "end" for kind, _, _ in events) > 3
+    for other in rig.world.devices:
+        kinds = [kind for kind, _, its in events if its == other]
+        assert kinds == (["start", "end"] * len(kinds))[: len(kinds)]
+
+
+def test_the_nearest_is_found_in_a_crowd_and_a_heap_of_tags_has_few_encounters():
+    crowd = [fix_at(f"tag-{n}", 0, 0.05, 0.05) for n in range(300)]
+    assert Watch()(*crowd, fix_at("tag2", 0, 3.05, 2.95), fix_at("tag1", 0, 2.95, 2.95)) == ["start"]
+    assert len(Watch(RULE.replace('"forklift"', '"person"'))(*crowd)) <= 300 * 25
 
 
 def test_a_reload_keeps_an_encounter_unless_its_rule_has_gone(open_hall):

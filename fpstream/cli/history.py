@@ -17,7 +17,7 @@ from fpstream.model.errors import FpstreamError
 from fpstream.model.past import Dwell, PastFix
 from fpstream.model.times import local, parse_period, parse_time
 from fpstream.storage.config_file import load_config
-from fpstream.storage.history import writing
+from fpstream.storage.history import erasure
 from fpstream.storage.history.files import folder_of, segments
 from fpstream.storage.history.reading import Past
 from fpstream.tables.csvfile import as_text
@@ -115,8 +115,7 @@ def dwell(
     if form.csv:
         form.write(dwells, DWELL_COLUMNS, _row_of_dwell)
     else:
-        columns = [name.removesuffix("_s") for name in DWELL_COLUMNS]
-        form.write(dwells, columns, lambda its: _row_of_dwell(its, lambda seconds: timedelta(seconds=round(seconds))))
+        form.write(dwells, [name.removesuffix("_s") for name in DWELL_COLUMNS], _shown_row_of_dwell)
 
 
 @app.command
@@ -139,10 +138,9 @@ def erase(
         raise FpstreamError("name one device, or give --all.")
     folder = folder_of(load_config(config).storage.dir)
     if not device:
-        for segment in segments(folder):
-            segment.remove()
+        erasure.erase_all(folder, time.time())
         print("Erased all history.")
-    elif erased := writing.erase(folder, device):
+    elif erased := erasure.erase(folder, device, time.time()):
         print(f"Erased {erased} fixes of {device}.")
     else:
         raise FpstreamError(f"history has no fix of {device!r}.")
@@ -169,16 +167,31 @@ def _row_of_fix(fix: PastFix) -> list[object]:
     return [fix.device, fix.name, when, fix.x, fix.y, fix.floor, fix.z, fix.r95_m, " ".join(fix.zones) or None]
 
 
-def _row_of_dwell(its: Dwell, length: Callable[[float], object] = float) -> list[object]:
-    lengths = length(its.total_s), length(its.longest_s)
-    return [its.device, its.name, its.zone, its.visits, *lengths, local(its.first), local(its.last)]
+def _row_of_dwell(its: Dwell) -> list[object]:
+    return [its.device, its.name, its.zone, its.visits, its.total_s, its.longest_s, local(its.first), local(its.last)]
+
+
+def _shown_row_of_dwell(its: Dwell) -> list[object]:
+    total, longest = (timedelta(seconds=round(seconds)) for seconds in (its.total_s, its.longest_s))
+    return [
+        its.device,
+        its.name,
+        its.zone or "(the site)",
+        its.visits,
+        total,
+        longest,
+        local(its.first),
+        local(its.last),
+    ]
 
 
 def _write_json_list(answers: Iterable[object]) -> None:
     """One a line, as they are read."""
     sys.stdout.write("[")
-    for number, answer in enumerate(answers):
-        sys.stdout.write(",\n" * bool(number) + msgspec.json.encode(answer).decode())
+    separator = ""
+    for answer in answers:
+        sys.stdout.write(separator + msgspec.json.encode(answer).decode())
+        separator = ",\n"
     print("]")
 
 

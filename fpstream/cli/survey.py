@@ -134,7 +134,7 @@ def places(*, config: ConfigFile = DEFAULT_CONFIG, session: str | None = None) -
 def remove_place(
     x: float, y: float, *, floor: int = 0, session: str | None = None, config: ConfigFile = DEFAULT_CONFIG
 ) -> None:
-    """Remove the samples within 0.1 m of a place, for good. A running daemon rebuilds its map.
+    """Remove a place's samples for good, to the nearest 0.1 m. A running daemon rebuilds its map.
 
     Parameters
     ----------

@@ -1,7 +1,8 @@
 """Times as people type and read them."""
 
 import re
-from datetime import UTC, datetime, time, timedelta
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta
 
 from fpstream.model.errors import FpstreamError
 
@@ -12,25 +13,7 @@ _FORMS = "Write 2027-03-01T14:00, perhaps with Z or +01:00; or 14:00; or Unix se
 
 def parse_time(text: str, now: float) -> float:
     """As Unix seconds. With no offset it is local time, and a time of day alone is the last such."""
-    text = re.sub(r"(T[\d:.]+) (\d\d:?\d\d)\Z", r"\1+\2", text.strip())  # in a URL, a plus sign becomes a space
-    if re.fullmatch(r"\d{9,20}(\.\d*)?", text):
-        if float(text) > LATEST_S:
-            raise FpstreamError(f"the time {text} looks like milliseconds. Give seconds.")
-        return float(text)
-    try:
-        moment = _last(text, now) if re.match(r"\d\d?:", text) else datetime.fromisoformat(text)
-        earlier, later = (moment.replace(fold=fold).timestamp() for fold in (0, 1))
-    except (ValueError, OverflowError):
-        raise FpstreamError(f"{text[:40]!r} is not a time. {_FORMS}.") from None
-    if earlier != later:
-        raise FpstreamError(f"the clocks change at {text}. Add the offset, such as +01:00.")
-    return min(max(earlier, 0.0), LATEST_S)
-
-
-def _last(text: str, now: float) -> datetime:
-    of_day = time.fromisoformat(re.sub(r"\A(\d:)", r"0\1", text))
-    today = datetime.combine(datetime.fromtimestamp(now, of_day.tzinfo).date(), of_day)
-    return today if today.timestamp() <= now else today - timedelta(days=1)
+    return _parse(text, now, way=-1)
 
 
 def parse_period(start: str | None, end: str | None, now: float) -> tuple[float, float]:
@@ -39,14 +22,55 @@ def parse_period(start: str | None, end: str | None, now: float) -> tuple[float,
     "08:00 to 17:00" starts at the last 08:00, and ends at the 17:00 after that.
     """
     first = None if start is None else parse_time(start, now)
-    last = now if end is None else parse_time(end, now if first is None else first + DAY_S - 1)
-    if end and re.fullmatch(r"\d{4}-\d\d-\d\d", end.strip()):
-        last = (datetime.fromtimestamp(last) + timedelta(days=1)).timestamp()
+    if end is None:
+        last = now
+    elif day := _date_of(end):
+        last = _start_of(day, later_days=1)
+    else:
+        last = parse_time(end, now) if first is None else _parse(end, first, way=1)
     if first is None:
         return last - DAY_S, last
     if first > last:
         raise FpstreamError(f"the period starts at {local(first)}, after its end at {local(last)}. Swap the two.")
     return first, last
+
+
+def _parse(text: str, near: float, way: int) -> float:
+    """A time of day is the first such from `near`, going forwards or backwards as the sign of `way` says."""
+    text = re.sub(r"(:\d\d(?:\.\d+)?) (\d\d(?::?\d\d)?)\Z", r"\1+\2", text.strip())  # in a URL, + becomes a space
+    if re.fullmatch(r"\d{9,20}(\.\d*)?", text):
+        if float(text) > LATEST_S:
+            raise FpstreamError(f"the time {text} looks like milliseconds. Give seconds.")
+        return float(text)
+    if day := _date_of(text):
+        return _start_of(day)
+    try:
+        moment = _of_day(text, near, way) if re.match(r"\d\d?:", text) else datetime.fromisoformat(text)
+        earlier, later = (moment.replace(fold=fold).timestamp() for fold in (0, 1))
+    except (ValueError, OverflowError):
+        raise FpstreamError(f"{text[:40]!r} is not a time. {_FORMS}.") from None
+    if earlier != later:
+        raise FpstreamError(f"the clocks change at {text}. Add the offset, such as +01:00.")
+    return min(max(earlier, 0.0), LATEST_S)
+
+
+def _of_day(text: str, near: float, way: int) -> datetime:
+    of_day = time.fromisoformat(re.sub(r"\A(\d:)", r"0\1", text))
+    same_day = datetime.combine(datetime.fromtimestamp(near, of_day.tzinfo).date(), of_day)
+    is_later = same_day.timestamp() > near
+    return same_day if is_later == (way > 0) else same_day + timedelta(days=way)
+
+
+def _date_of(text: str) -> date | None:
+    """None unless it is a bare date."""
+    with suppress(ValueError):
+        if len(text := text.strip()) <= len("2027-03-01") and not re.fullmatch(r"\d{9,}", text):
+            return min(max(date.fromisoformat(text), date(1971, 1, 1)), date(5000, 1, 1))
+    return None
+
+
+def _start_of(day: date, later_days: int = 0) -> float:
+    return datetime.combine(day + timedelta(days=later_days), time()).timestamp()
 
 
 def local(t: float, precision: str = "seconds") -> str:

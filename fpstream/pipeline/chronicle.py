@@ -10,7 +10,8 @@ from fpstream.pipeline.fixes import is_news
 from fpstream.pipeline.settings import Thinning
 
 SPAN_S = 5.0  # stays are brought up to date this often
-LATE_S = 30.0  # a fix that is older than its device's last by more shows that the clock was set back
+WAIT_S = 3.0
+SET_BACK_S = 30.0  # a fix that is older than its device's last by more shows that the clock was set back
 
 
 class _Trail(Struct, gc=False):
@@ -32,15 +33,10 @@ class Chronicle:
     def note(self, fixes: Iterable[Fix]) -> None:
         for fix in fixes:
             trail = self._trails.get(fix.device)
-            if not trail or not -LATE_S <= fix.t - trail.latest.t <= LONGEST_SILENCE_S:
+            if not trail or not -SET_BACK_S <= fix.t - trail.latest.t <= LONGEST_SILENCE_S:
                 self._begin(fix)
             elif fix.t > trail.latest.t:
-                trail.latest, kept = fix, trail.kept
-                has_crossed = fix.zones != kept.zones or fix.floor != kept.floor
-                if has_crossed or fix.t - kept.t >= BEAT_S or is_news(fix, kept, self.thinning):
-                    self._keep(trail)
-                if has_crossed or fix.t - trail.spanned.t >= SPAN_S:
-                    self._span(trail)
+                self._follow(trail, fix)
 
     def end(self, devices: Iterable[str]) -> None:
         """A device's last fix is always kept, and its stays end with it."""
@@ -58,6 +54,17 @@ class Chronicle:
         trail = self._trails[fix.device] = _Trail(fix, fix, fix)
         self._keep(trail)
         self._span(trail)
+
+    def _follow(self, trail: _Trail, fix: Fix) -> None:
+        has_crossed = fix.zones != trail.kept.zones or fix.floor != trail.kept.floor
+        has_moved = has_crossed or is_news(fix, trail.kept, self.thinning)
+        if has_moved and trail.latest.t - trail.kept.t > self.thinning.min_interval_s + WAIT_S:
+            self._keep(trail)  # so that the time that it has stood counts for where it stood
+        trail.latest = fix
+        if has_moved or fix.t - trail.kept.t >= BEAT_S:
+            self._keep(trail)
+        if has_crossed or fix.t - trail.spanned.t >= SPAN_S:
+            self._span(trail)
 
     def _keep(self, trail: _Trail) -> None:
         self.entries.fixes.append(Kept(trail.latest, trail.latest.t - trail.kept.t))

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Iterator
+from itertools import takewhile
 
 from msgspec import Struct, field
 
@@ -40,7 +41,7 @@ class Devices:
         self.evicted = 0
         self._new: OrderedDict[str, Device] = OrderedDict()  # least recently seen first
         self._confirmed: OrderedDict[str, Device] = OrderedDict()
-        self._resting: OrderedDict[str, Device] = OrderedDict()  # silent for long, but not by their own standard
+        self._resting: OrderedDict[str, Device] = OrderedDict()  # silent for long, but not by their own rhythm
         self._gone: dict[str, Device] = {}  # whose loss is still to be told
         self._rhythms: OrderedDict[str, tuple[float, Rhythm]] = OrderedDict()  # of those lately gone, with when seen
         self.deaf_s = 0.0  # the total of the times in which nothing could be heard, and no silence counts
@@ -93,11 +94,11 @@ class Devices:
             return now_s - device.seen_s - (self.deaf_s - device.deaf_s)
 
         for table in (self._new, self._confirmed):
-            while table and silence_s(next(iter(table.values()))) > roster.soonest_lost_s:
-                device_id, device = table.popitem(last=False)
-                self._resting[device_id] = device
+            silent = takewhile(lambda device: silence_s(device) > roster.soonest_lost_s, table.values())
+            for device in [device for device in silent if silence_s(device) > roster.lost_after_s(device.id)]:
+                self._resting[device.id] = table.pop(device.id)
         for device in list(self._resting.values()):
-            if silence_s(device) > max(roster.lost_after_s(device.id), device.rhythm.patience_s(device.seen_s)):
+            if silence_s(device) > device.rhythm.patience_s(device.seen_s):
                 self._gone[device.id] = self._resting.pop(device.id)
                 self._rhythms[device.id] = device.seen_s, device.rhythm
         while self._rhythms:

@@ -178,7 +178,7 @@ class Pipeline:
             for device in self.devices:
                 device.rest = None  # it knows how far the old edges are
                 events += [leave(device, zone, t) for zone in list(device.stays) if zone not in self._zones.ids]
-        events += self._encounters.part(results.gone, t)
+        events += self._encounters.part(results.gone, t, epoch_s)
         results.changed += filter(None, (self.devices.get(event.device) for event in events))
         events += [_loss_of(device, now_s, epoch_s) for device in results.gone if device.is_confirmed]
 

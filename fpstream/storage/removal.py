@@ -7,16 +7,15 @@ import msgspec
 
 from fpstream.wire.survey import Mark
 
-SAME_PLACE_M = 0.1  # places are shown to a decimetre
-
 
 def remove_session(sql: sqlite3.Connection, session: str) -> int:
     return _remove(sql, "session = :session", {"session": session})
 
 
 def remove_place(sql: sqlite3.Connection, x: float, y: float, floor: int, session: str | None = None) -> int:
-    condition = "floor = :floor AND (x - :x) * (x - :x) + (y - :y) * (y - :y) <= :near"
-    values = {"x": x, "y": y, "floor": floor, "near": SAME_PLACE_M**2, "session": session}
+    """One of those that `samples.places` lists."""
+    condition = "floor = :floor AND round(x, 1) = round(:x, 1) AND round(y, 1) = round(:y, 1)"
+    values = {"x": x, "y": y, "floor": floor, "session": session}
     return _remove(sql, f"{condition} AND (:session IS NULL OR session = :session)", values)
 
 

@@ -99,6 +99,8 @@ class Crowd:
 
     def pace(self, device: int, start: Real, end: Real) -> None:
         """Have one device walk to and fro."""
+        if self._routes.pop(device, None) or not self.speed_m_s[device]:
+            self.speed_m_s[device] = self.scene.speed_m_s
         self.xy[device], self._goal[device], self._other_end[device] = start, end, np.array(start, float)
 
     def truth(self) -> dict[str, tuple[float, float]]:

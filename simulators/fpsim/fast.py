@@ -6,6 +6,7 @@ The daemon's pipeline runs under `fpstream replay`, and what it gives is publish
 import asyncio
 import itertools
 import json
+import math
 import socket
 import sys
 import time
@@ -38,6 +39,11 @@ DAEMON_ONLY = (
 )
 
 
+class _NoDaemon(processes.Child):
+    def stop(self, number: int = 0) -> int | None:
+        raise SceneError("a fast site has no daemon to stop or start. Use fpstream_surveyed_site")
+
+
 class FastSite(Site):
     """Its times start at the present. `world.time_s` says how far they have run since."""
 
@@ -48,6 +54,7 @@ class FastSite(Site):
         if asked := {*tables, *(f"output.{key}" for key in tables.get("output", ()))}.intersection(DAEMON_ONLY):
             raise SceneError(f"{min(asked)} needs the daemon itself. Use fpstream_site or fpstream_surveyed_site")
         super().__init__(folder, scene, broker, config, devices)
+        self.daemon = _NoDaemon([], self.daemon.log_file)
         self.start_s = float(round(time.time()))
         self._children: list[Process] = []
         self._on_the_way: list[tuple[float, str, bytes]] = []
@@ -60,6 +67,8 @@ class FastSite(Site):
         return self.start_s + self.world.time_s
 
     async def start(self) -> None:
+        if self._children:
+            self.daemon.stop()
         if not self.broker:
             with socket.create_server(("127.0.0.1", self.port)) as listener:
                 await self._spawn("fpstream.service.broker", listener.fileno(), MAX_PACKET_BYTES, keep=listener)
@@ -71,8 +80,10 @@ class FastSite(Site):
 
     async def walk(self, seconds: float, rate_hz: float = 1.0, batch: int = 1000, partitions: int = 0) -> list[Json]:
         """Let that much simulated time pass. Returns the fixes, once the broker has passed on all of them."""
+        if partitions:
+            raise SceneError("a fast site has no workers, and so no partitions")
         world, before, moments = self.world, self._count, []
-        for _ in range(max(round(seconds * rate_hz), 1)):
+        for _ in range(math.ceil(round(seconds * rate_hz, 6))):
             for aps in world.round(1 / rate_hz):
                 moments.append(world.moment(aps))
                 self._truths.append((self.now_s, world.truth()))

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from numbers import Real
 from operator import attrgetter
 from typing import NamedTuple, Self
@@ -32,7 +32,8 @@ class Route(NamedTuple):
         if not steps or isinstance(steps[0], Real) or not speed_m_s > 0:
             raise SceneError("a route starts with a place, such as (2, 3), and needs a speed above 0")
         stops = [_stop_at(scene, steps[0], floor)]
-        for step in [*steps[1:], *[stops[0][1:]] * repeats]:
+        way_back = [stops[0][1:]] if repeats else []
+        for step in [*steps[1:], *way_back]:
             last = stops[-1]
             if isinstance(step, Real):
                 stop = last._replace(after_s=last.after_s + float(step))
@@ -62,7 +63,7 @@ class Route(NamedTuple):
 
 
 def _stop_at(scene: Scene, place: Step, floor: int) -> Stop:
-    if isinstance(place, float | int) or len(place) not in (2, 3) or not all(isinstance(its, Real) for its in place):
+    if not isinstance(place, Sized) or len(place) not in (2, 3) or not all(isinstance(its, Real) for its in place):
         raise SceneError(f"{place!r} is not a step of a route. Give each by itself: (x, y), (x, y, floor) or seconds")
     stop = Stop(0.0, float(place[0]), float(place[1]), int(place[2]) if len(place) == 3 else floor)
     if stop.floor not in scene.floors:

@@ -11,7 +11,9 @@ from playwright.async_api import expect
 from browsing import TWO_FLOORS, open_tab, phone, shows, walking
 from fpstream.storage import samples
 from fpstream.storage.database import Database
+from support import http
 
+RUNNING = re.compile(r"[1-9]\d* samples? so far")
 MIDDLE = {"tag1": (15, 10)}
 
 
@@ -75,7 +77,7 @@ async def test_escape_a_cancel_that_comes_too_late_and_a_restart_leave_nothing_s
         await shows(page, "#outcome", "Cancelled")
 
         await record(page)
-        await shows(page, "#outcome", "samples so far")
+        await expect(page.locator("#outcome")).to_have_text(RUNNING)
         site.daemon.stop(signal.SIGKILL)
         await site.until(lambda: not site.subscribed)
         await site.start()
@@ -83,13 +85,25 @@ async def test_escape_a_cancel_that_comes_too_late_and_a_restart_leave_nothing_s
 
         await page.fill("#seconds", "4")
         await record(page)
-        await expect(page.locator("#outcome")).to_have_text(re.compile(r"[1-9]\d* samples? so far"))
+        await expect(page.locator("#outcome")).to_have_text(RUNNING)
         await page.route("**/api/**", lambda route: route.abort())
         await page.click("#cancel")
         await site.until(lambda: any(ack["ok"] for ack in site.acks.values()))
         await page.unroute("**/api/**")
         await shows(page, "#outcome", "Cancelled")
         assert stored(tmp_path) == []
+
+
+async def test_a_request_that_is_held_up_records_nothing_once_the_surveyor_may_have_left(browser, tmp_path):
+    async with walking(tmp_path, places=MIDDLE) as site, phone(browser, site) as page:
+        held = []
+        await page.route("**/api/mark?not_after*", lambda route: held.append(route.request))
+        await ready(page, 1)
+        await page.tap("#map")
+        await record(page)
+        await shows(page, "#outcome", "Not stored")
+        _, answer = await http(held[0].url, "POST", json=held[0].post_data_json)
+        assert ("too late" in answer, stored(tmp_path)) == (True, [])
 
 
 async def test_the_floor_the_device_and_the_session_are_kept_and_a_far_place_is_questioned(browser, tmp_path):

@@ -7,8 +7,9 @@ surely further apart than that, with a margin, for a while. So neither noise nor
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, Self
+
+from msgspec.structs import replace
 
 from fpstream.model.fixes import Event, Fix
 from fpstream.model.matrix import CHI2_95
@@ -22,13 +23,17 @@ LIKELY = 0.5  # a gap with that chance has its mean within the distance, so only
 MARGIN_SHARE, LEAST_MARGIN_M = 0.25, 0.5
 APART_S = 2.0
 WIDEST = 3.7  # times the distance: with a larger r95, no gap is likely to be within it
-MOST_NEIGHBOURS = 200  # that one fix is held against, for each rule
+MOST_ENCOUNTERS = 50  # of one device at once, since each is looked at with each of its fixes
 
 
 class _Pair(NamedTuple):
     rule: str
     device: str  # of the rule's first kind, which remembers the encounter
     other: str
+
+    @classmethod
+    def all_of(cls, device: Device) -> list[Self]:
+        return [cls(rule, device.id, other) for rule, other in (key.split("/") for key in device.encounters)]
 
     @property
     def key(self) -> str:
@@ -44,9 +49,8 @@ class Encounters:
             for kind in set(rule.kinds):
                 self._rules_of.setdefault(kind, []).append(rule)
         self._latest: dict[str, Fix] = {}
-        self._pairs_of: dict[str, dict[_Pair, None]] = defaultdict(
-            dict
-        )  # by either device, in the order of their starts
+        # By either device, in the order of their starts.
+        self._pairs_of: dict[str, dict[_Pair, None]] = defaultdict(dict)
         self._apart_since: dict[_Pair, float] = {}
 
     def adopt(self, t: float, gone: Sequence[Device]) -> list[Event]:
@@ -54,28 +58,33 @@ class Encounters:
         known = {device.id: device for device in (*self._devices, *gone)}
         events = []
         for device in known.values():
-            for rule, other in [key.split("/") for key in device.encounters]:
-                pair = _Pair(rule, device.id, other)
+            for pair in _Pair.all_of(device):
                 self._link(pair)
-                kinds = self._roster.table_of(device.id).kind, self._roster.table_of(other).kind
-                if other not in known or rule not in self._rules or self._rules[rule].kinds != kinds:
+                rule = self._rules.get(pair.rule)
+                kinds = self._roster.table_of(pair.device).kind, self._roster.table_of(pair.other).kind
+                if pair.other not in known or not rule or rule.kinds != kinds:
                     events.append(self._end(pair, device, t))
         return events
 
-    def part(self, gone: Sequence[Device], t: float) -> list[Event]:
-        """A device that is lost is near nobody."""
-        leaving, events = {device.id: device for device in gone}, list[Event]()
-        for name in leaving if self._rules else ():
-            self._latest.pop(name, None)
+    def part(self, gone: Sequence[Device], t: float, epoch_s: float) -> list[Event]:
+        """The encounters of a device that is lost ended when it was last seen."""
+        if not self._rules:
+            return []
+        leaving, events = {device.id: device for device in gone}, []
+        for device in gone:
+            self._latest.pop(device.id, None)
             for neighbourhood in self._filed.values():
-                neighbourhood.remove(name)
-            pairs = list(self._pairs_of.get(name, ()))
-            events += [self._end(pair, leaving.get(pair.device) or self._devices[pair.device], t) for pair in pairs]
+                neighbourhood.remove(device.id)
+            for pair in list(self._pairs_of.get(device.id, ())):
+                owner = leaving.get(pair.device) or self._devices[pair.device]
+                events.append(replace(self._end(pair, owner, device.seen_s + epoch_s), t=t))
         return events
 
     def update(self, fixes: Iterable[Fix]) -> list[Event]:
-        events: list[Event] = []
-        for fix in fixes if self._rules else ():
+        if not self._rules:
+            return []
+        events = []
+        for fix in fixes:
             if fix.kind in self._rules_of and fix.device in self._devices:  # else it was evicted within this step
                 self._latest[fix.device] = fix
                 events += self._ends(fix)
@@ -86,40 +95,44 @@ class Encounters:
     def _starts(self, rule: ProximityRule, fix: Fix) -> list[Event]:
         first, second = rule.kinds
         own, others = (first, second) if fix.kind == first else (second, first)
-        if fix.r95_m > WIDEST * rule.within_m:
+        if fix.r95_m > WIDEST * rule.within_m or not self._has_room(fix.device):
             self._filed[rule.id, own].remove(fix.device)
             return []
         self._filed[rule.id, own].put(fix)
         events = []
-        for other in islice(self._filed[rule.id, others].around(fix), MOST_NEIGHBOURS):
+        for other in self._filed[rule.id, others].nearest(fix):
             is_first = fix.device < other.device if first == second else own == first
             pair = _Pair(rule.id, fix.device, other.device) if is_first else _Pair(rule.id, other.device, fix.device)
-            if other is fix or pair in self._pairs_of.get(fix.device, ()):
+            if pair in self._pairs_of.get(fix.device, ()):
                 continue
             gap = Gap.between(fix, other)
-            if gap.distance_m < rule.within_m and gap.chance_within(rule.within_m) > LIKELY:
-                events += self._start(pair, fix.t, gap)
+            is_near = gap.distance_m < rule.within_m and gap.chance_within(rule.within_m) > LIKELY
+            if is_near and self._has_room(fix.device) and self._has_room(other.device):
+                events.append(self._start(pair, fix.t, gap))
         return events
 
     def _ends(self, fix: Fix) -> list[Event]:
         events = []
         for pair in list(self._pairs_of.get(fix.device, ())):
-            if not (other := self._latest.get(pair.other if pair.device == fix.device else pair.device)):
+            other = self._latest.get(pair.other if pair.device == fix.device else pair.device)
+            if not other or other.device not in self._devices:
                 continue
             gap = Gap.between(fix, other)
             if fix.floor == other.floor and not _is_surely_apart(gap, self._rules[pair.rule].within_m):
                 self._apart_since.pop(pair, None)
-            elif fix.t - self._apart_since.setdefault(pair, fix.t) >= APART_S and pair.device in self._devices:
+            elif fix.t - self._apart_since.setdefault(pair, fix.t) >= APART_S:
                 events.append(self._end(pair, self._devices[pair.device], fix.t, round(gap.distance_m, 2)))
         return events
 
-    def _start(self, pair: _Pair, t: float, gap: Gap) -> list[Event]:
-        if pair.device not in self._devices or pair.other not in self._devices:
-            return []
+    def _has_room(self, device: str) -> bool:
+        """For one more encounter. One that was evicted within this step has none."""
+        return len(self._pairs_of.get(device, ())) < MOST_ENCOUNTERS and device in self._devices
+
+    def _start(self, pair: _Pair, t: float, gap: Gap) -> Event:
         self._devices[pair.device].encounters[pair.key] = t
         self._link(pair)
         distance_m = round(gap.distance_m, 2)
-        return [Event(pair.device, t, "proximity_start", None, rule=pair.rule, other=pair.other, distance_m=distance_m)]
+        return Event(pair.device, t, "proximity_start", None, rule=pair.rule, other=pair.other, distance_m=distance_m)
 
     def _link(self, pair: _Pair) -> None:
         self._pairs_of[pair.device][pair] = self._pairs_of[pair.other][pair] = None

@@ -1,12 +1,13 @@
 """The latest fixes of some devices, filed by square cells so that those near a point are found without a search."""
 
-from collections.abc import Iterator
-from itertools import product
+import math
+from itertools import chain, islice, product
 
 from fpstream.model.fixes import Fix
 
 Cell = tuple[int, int, int]  # floor, column, row
 
+MOST_AROUND, MOST_NEAR = 1000, 100  # so that a heap of tags on a shelf costs little
 _AROUND = sorted(product((-1, 0, 1), repeat=2), key=lambda step: abs(step[0]) + abs(step[1]))
 
 
@@ -27,12 +28,15 @@ class Neighbourhood:
             if not self._cells[cell]:
                 del self._cells[cell]
 
-    def around(self, fix: Fix) -> Iterator[Fix]:
-        """All that are within reach of it, and some more. The nearer cells come first."""
+    def nearest(self, fix: Fix) -> list[Fix]:
+        """The others that are within reach of it, the nearest first."""
         floor, column, row = self._cell(fix)
-        for right, up in _AROUND:
-            if fixes := self._cells.get((floor, column + right, row + up)):
-                yield from fixes.values()
+        cells = filter(None, [self._cells.get((floor, column + right, row + up)) for right, up in _AROUND])
+        around = islice(chain.from_iterable(cell.values() for cell in cells), MOST_AROUND)
+        by_distance = sorted((math.hypot(other.x - fix.x, other.y - fix.y), other.device, other) for other in around)
+        return [
+            other for distance_m, _, other in by_distance[:MOST_NEAR] if distance_m < self._reach_m and other is not fix
+        ]
 
     def _cell(self, fix: Fix) -> Cell:
         return fix.floor, int(fix.x // self._reach_m), int(fix.y // self._reach_m)

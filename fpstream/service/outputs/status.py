@@ -47,9 +47,8 @@ class Reporter:
 
     def receive_echo(self, _topic: str, payload: bytes) -> None:
         self._unheard_since_s, self.access_error = math.inf, None
-        if (
-            payload == OFFLINE
-        ):  # a slow broker can publish the will of an abandoned connection after the next has spoken
+        # A slow broker can publish the will of an abandoned connection after the next has spoken.
+        if payload == OFFLINE:
             self._sent.pop(self.topic, None)
             self.changed.set()
 

@@ -26,17 +26,20 @@ class LastKnown:
         self._most_lost = most_lost
         self.present: dict[str, Fix] = {}
         self._lost: OrderedDict[str, tuple[float, Fix]] = OrderedDict()  # with when, the oldest first
+        self._back: set[str] = set()  # present again, after they were lost
 
     def __len__(self) -> int:
         return len(self.present) + len(self._lost)
 
     def note(self, results: Results, now_s: float) -> None:
         for device in results.gone:
-            if (fix := self.present.pop(device.id, None)) and device.is_confirmed:
+            if (fix := self.present.pop(device.id, None)) and (device.is_confirmed or device.id in self._back):
                 self._lost[device.id] = now_s, fix
+            self._back.discard(device.id)
         for fix in results.unthinned:
             self.present[fix.device] = fix
-            self._lost.pop(fix.device, None)
+            if self._lost.pop(fix.device, None):
+                self._back.add(fix.device)
         while self._lost and (len(self._lost) > self._most_lost or now_s - next(iter(self._lost.values()))[0] > DAY_S):
             self._lost.popitem(last=False)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 from typing import Annotated, NamedTuple
 
 import msgspec
@@ -20,6 +21,7 @@ from fpstream.wire.payloads import Parser
 from fpstream.wire.survey import Ack, parse_mark
 
 MAX_PLACES = 20_000
+REMEMBERED_CANCELS = 256
 HELD_S = 120.0  # a place stays a surveyor's for this long after their page last asked, since a phone goes to sleep
 
 
@@ -49,6 +51,7 @@ class Surveying:
     def __init__(self, daemon: Daemon) -> None:
         self._daemon = daemon
         self._held: dict[str, _Held] = {}  # by surveyor
+        self._cancelled: deque[str] = deque(maxlen=REMEMBERED_CANCELS)
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -65,18 +68,26 @@ class Surveying:
         return self._daemon.desk, self._daemon.store
 
     async def _mark(self, request: web.Request) -> web.Response:
-        (desk, _), config = self._owned(), self._daemon.config
+        """A request can be held up or sent twice. It must not start a mark once the surveyor may have walked on."""
+        desk, _ = self._owned()
+        config = self._daemon.config
         try:
             mark = parse_mark(await request.read())
         except BadMessageError as error:
             return as_json(Ack(None, False, str(error)), 400)
+        is_late = time.time() > float(request.query.get("not_after", "inf"))
+        if mark.cancel:
+            self._cancelled.append(mark.id)
+        elif (is_late or mark.id in self._cancelled) and not desk.progress(mark.id):
+            return as_json(await desk.outcome(mark.id) or Ack(mark.id, False, "it came too late. Record again"))
         if config.workers:  # the device may be another worker's
             self._daemon.control.publish(f"{config.mqtt.prefix}/survey/mark", msgspec.json.encode(mark), 1)
         return as_json(await asyncio.shield(desk.mark(mark)))
 
     async def _fate(self, request: web.Request) -> web.Response:
         """Unlike a mark that is sent again, this can never start a recording."""
-        (desk, _), name = self._owned(), request.match_info["id"]
+        desk, _ = self._owned()
+        name = request.match_info["id"]
         if progress := desk.progress(name):
             return as_json({"running": progress})
         return as_json({"ack": await desk.outcome(name)})
@@ -86,7 +97,9 @@ class Surveying:
         return as_json(await store.run(lambda sql: samples.places(sql, MAX_PLACES)))
 
     async def _remove(self, request: web.Request) -> web.Response:
-        (desk, store), (mark, place) = self._owned(), msgspec.structs.astuple(_parse_removal(await request.read()))
+        desk, store = self._owned()
+        asked = _parse_removal(await request.read())
+        mark, place = asked.mark, asked.place
         if mark:
             removed = await store.run(lambda sql: removal.remove_mark(sql, mark), write=True)
         else:
@@ -96,7 +109,8 @@ class Surveying:
 
     async def _suggestion(self, request: web.Request) -> web.Response:
         """It stays the same while the surveyor walks there, and no other is sent near it."""
-        (desk, store), asking = self._owned(), _parse_asking(await request.read())
+        desk, store = self._owned()
+        asking = _parse_asking(await request.read())
         status, held = self._daemon.status(), self._held.get(asking.surveyor)
         known = min(status.map_samples, held.samples) if held else status.map_samples
         lately = await store.run(lambda sql: samples.places_after(sql, known))

@@ -60,9 +60,8 @@ class Segment(NamedTuple):
     @contextmanager
     def opened(self, *, create: bool = False) -> Iterator[sqlite3.Connection | None]:
         """One transaction. None for a file that has gone or was never filled. Even a reader may have to roll back."""
-        with self._faults():
+        with faults(self.path):
             if create and not self.path.exists():
-                self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
                 create_private(self.path).close()
             if not (sql := self._connect()):
                 yield None
@@ -70,16 +69,18 @@ class Segment(NamedTuple):
             with closing(sql), sql:
                 if (version := sql.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
                     raise StoreError(f"{self.path} is from a newer fpstream. Upgrade this one.")
-                sql.executescript("PRAGMA secure_delete = ON;" + SCHEMA * (create and not version))
+                sql.execute("PRAGMA secure_delete = ON")
+                if create and not version:
+                    sql.executescript(SCHEMA)
                 yield sql if version or create else None
 
     def remove(self) -> None:
-        with self._faults():
+        with faults(self.path):
             self.path.unlink(missing_ok=True)
             self.path.with_name(f"{self.path.name}-journal").unlink(missing_ok=True)
 
     def size(self) -> int:
-        with self._faults(), suppress(FileNotFoundError):
+        with faults(self.path), suppress(FileNotFoundError):
             return self.path.stat().st_size
         return 0
 
@@ -91,26 +92,28 @@ class Segment(NamedTuple):
                 raise
             return None
 
-    @contextmanager
-    def _faults(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.Error, OSError) as error:
-            if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_NOTADB", "SQLITE_CORRUPT")):
-                raise StoreError(f"{self.path} is damaged. Remove it, which loses that hour of history.") from None
-            raise StoreError(f"{self.path}: {getattr(error, 'strerror', None) or error}.") from None
+
+class DamagedError(StoreError):
+    """Trying again will not help."""
+
+
+@contextmanager
+def faults(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_NOTADB", "SQLITE_CORRUPT")):
+            raise DamagedError(f"{path} is damaged. Remove it, which loses that hour of history.") from None
+        raise StoreError(f"{path}: {getattr(error, 'strerror', None) or error}.") from None
 
 
 def segments(folder: Path) -> list[Segment]:
-    """The oldest first."""
-    try:
-        paths = list(folder.iterdir())
-    except FileNotFoundError:
-        return []
-    except OSError as error:
-        raise StoreError(f"{folder}: {error.strerror}.") from None
-    named = ((found, path) for path in paths if (found := _NAME.fullmatch(path.name)))
-    return sorted(
-        Segment(in_ms(datetime.fromisoformat(f"{found[1]}:00Z").timestamp()), int(found[2]), path)
-        for found, path in named
-    )
+    """The oldest first. Other files are passed over."""
+    found = []
+    with faults(folder), suppress(FileNotFoundError):
+        for path in folder.iterdir():
+            if named := _NAME.fullmatch(path.name):
+                with suppress(ValueError):
+                    start = datetime.fromisoformat(f"{named[1]}:00Z")
+                    found.append(Segment(in_ms(start.timestamp()), int(named[2]), path))
+    return sorted(found)

@@ -1,14 +1,17 @@
-"""Adds to history, keeps it within its bounds, and erases from it."""
+"""Adds to history, and keeps it within its bounds."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from fpstream.model.errors import StoreError
 from fpstream.model.past import Entries, Kept, Span
-from fpstream.storage.history.files import HOUR_MS, Segment, in_ms, segments
+from fpstream.storage.history.erasure import without_erased
+from fpstream.storage.history.files import HOUR_MS, DamagedError, Segment, in_ms, segments
 
 CHUNK = 1000  # rows a statement: the interpreter is held only while they are encoded
 
@@ -44,22 +47,42 @@ _ADD_SPANS = """
 """
 
 
+class _Rows(NamedTuple):
+    fixes: list[Kept]
+    spans: list[tuple[str, str, int, int]]  # as a Span, in milliseconds
+
+
 def add(folder: Path, worker: int, entries: Entries) -> None:
-    """Adding the same again changes nothing, so what has failed may be tried anew."""
-    fixes: dict[int, list[Kept]] = defaultdict(list)
-    spans: dict[int, list[tuple[str, str, int, int]]] = defaultdict(list)
+    """Adding the same again changes nothing, so what has failed may be tried anew. A damaged hour stops no other."""
+    damage = None
+    with without_erased(folder, entries) as allowed:
+        for hour, rows in sorted(_by_hour(allowed).items()):
+            try:
+                _add_to(Segment.at(folder, hour, worker), rows)
+            except DamagedError as error:
+                damage = error
+    if damage:
+        raise damage
+
+
+def _by_hour(entries: Entries) -> dict[int, _Rows]:
+    hours: dict[int, _Rows] = defaultdict(lambda: _Rows([], []))
     for kept in entries.fixes:
-        fixes[in_ms(kept.fix.t) // HOUR_MS].append(kept)
+        hours[in_ms(kept.fix.t) // HOUR_MS].fixes.append(kept)
     for span in _joined(entries.spans):
         since, until = in_ms(span.since), in_ms(span.until)
         for hour in range(since // HOUR_MS, until // HOUR_MS + 1):
-            spans[hour].append((span.device, span.zone, max(since, hour * HOUR_MS), min(until, (hour + 1) * HOUR_MS)))
-    for hour in sorted(fixes.keys() | spans.keys()):
-        with Segment.at(folder, hour, worker).opened(create=True) as sql:
-            if not sql:
-                raise StoreError(f"{folder} was removed while it was being written.")
-            sql.executemany(_ADD_FIXES, _chunks(fixes[hour]))
-            sql.executemany(_ADD_SPANS, _chunks(spans[hour]))
+            within = max(since, hour * HOUR_MS), min(until, (hour + 1) * HOUR_MS)
+            hours[hour].spans.append((span.device, span.zone, *within))
+    return hours
+
+
+def _add_to(segment: Segment, rows: _Rows) -> None:
+    with segment.opened(create=True) as sql:
+        if not sql:
+            raise StoreError(f"{segment.path} was removed while it was being written.")
+        sql.executemany(_ADD_FIXES, _chunks(rows.fixes))
+        sql.executemany(_ADD_SPANS, _chunks(rows.spans))
 
 
 def _joined(spans: list[Span]) -> list[Span]:
@@ -81,28 +104,31 @@ def expire(folder: Path, before: float) -> None:
         if segment.end_ms <= in_ms(before):
             segment.remove()
         elif segment.start_ms < in_ms(before):
-            _cut(segment, in_ms(before))
+            with suppress(DamagedError):  # it goes whole within the hour
+                _cut(segment, in_ms(before))
 
 
-def trim(folder: Path, max_bytes: float) -> None:
-    """The oldest goes first. Of the newest hour, a quarter goes at a time."""
-    sizes = {segment: segment.size() for segment in segments(folder)}
-    excess, newest_ms = sum(sizes.values()) - max_bytes, max((segment.start_ms for segment in sizes), default=0)
-    for segment, size in sizes.items():
-        if excess > 0 and segment.start_ms < newest_ms:
+def trim(folder: Path, max_bytes: float, now: float) -> None:
+    """The oldest hour goes first, and the present one last, a quarter at a time."""
+    everything = segments(folder)
+    present = [segment for segment in everything if segment.start_ms <= in_ms(now) < segment.end_ms]
+    excess = sum(segment.size() for segment in everything) - max_bytes
+    for segment in everything:
+        if excess > 0 and segment not in present:
+            excess -= segment.size()
             segment.remove()
-            excess -= size
-        while excess > 0 and segment.start_ms == newest_ms and _cut_a_quarter(segment):
-            excess = sum(its.size() for its in sizes) - max_bytes
+    while sum(segment.size() for segment in present) > max_bytes:
+        if (quarter_ms := _first_quarter_ms(max(present, key=Segment.size))) is None:
+            break
+        for segment in present:
+            _cut(segment, quarter_ms + 1)
 
 
-def _cut_a_quarter(segment: Segment) -> bool:
+def _first_quarter_ms(segment: Segment) -> int | None:
     with segment.opened() as sql:
         query = "SELECT t FROM fixes ORDER BY t LIMIT 1 OFFSET (SELECT count(*) / 4 FROM fixes)"
         row = sql and sql.execute(query).fetchone()
-    if row:
-        _cut(segment, row[0] + 1)
-    return bool(row)
+    return int(row[0]) if row else None
 
 
 def _cut(segment: Segment, before_ms: int) -> None:
@@ -111,27 +137,3 @@ def _cut(segment: Segment, before_ms: int) -> None:
             sql.execute("DELETE FROM fixes WHERE t < ?", (before_ms,))
             sql.execute("DELETE FROM stays WHERE until < ?", (before_ms,))
             sql.execute("UPDATE OR REPLACE stays SET since = :t WHERE since < :t", {"t": before_ms})
-
-
-def erase(folder: Path, device: str) -> int:
-    """Returns how many fixes it had. A file that cannot be changed does not keep the others from being."""
-    erased, failure = 0, None
-    for segment in segments(folder):
-        try:
-            erased += _erase_from(segment, device)
-        except StoreError as error:
-            failure = error
-    if failure:
-        raise StoreError(f"{erased} fixes of {device} were erased, but some may be left. {failure}")
-    return erased
-
-
-def _erase_from(segment: Segment, device: str) -> int:
-    with segment.opened() as sql:
-        if not sql:
-            return 0
-        erased = sql.execute("DELETE FROM fixes WHERE device = ?", (device,)).rowcount
-        if erased + sql.execute("DELETE FROM stays WHERE device = ?", (device,)).rowcount:
-            sql.commit()
-            sql.execute("VACUUM")  # pages that were split may hold old copies of its rows
-        return erased

@@ -23,12 +23,12 @@ function authorization() {
   return `Bearer ${Array.from(bytes, (byte) => String.fromCharCode(byte)).join("")}`;
 }
 
-export async function request(path, { body, timeoutMs = TIMEOUT_MS, signal = AbortSignal.timeout(timeoutMs) } = {}) {
+export async function request(path, { body, timeoutMs = TIMEOUT_MS } = {}) {
   const response = await fetch(`api/${path}`, {
     method: body ? "POST" : "GET",
     headers: { "Content-Type": "application/json", ...(hasToken() && { Authorization: authorization() }) },
     body: body && JSON.stringify(body),
-    signal,
+    signal: AbortSignal.timeout(timeoutMs),
   });
   if (response.ok) return response;
   const answer = await response.json().catch(() => ({ error: `HTTP ${response.status}` }));

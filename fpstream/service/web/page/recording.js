@@ -2,20 +2,19 @@
 //
 // Only the daemon knows whether a mark was stored, so the page asks by the mark's id until it is told.
 
-import { Refusal, SLOW_MS, causeOf, get, post, request } from "./api.js";
-import { changed, kept } from "./state.js";
+import { Refusal, SLOW_MS, causeOf, get, post } from "./api.js";
+import { changed, kept, known } from "./state.js";
 import { count, placeOf } from "./words.js";
 
 const ASK_MS = 250;
-const RESEND_MS = 4000; // any later, the surveyor may have walked on
+const START_MS = 3000; // from the press. Any later, the surveyor may have walked on
 
 /** `outcome` is the last thing to tell; `progress` is of the running mark, with when it ends. */
 export const recorder = { outcome: "", progress: null, isAnswered: true };
 
-let sending = new AbortController(); // a request that is held up must not start its mark later
-
 export function record(mark, lastsS) {
-  kept.recording = { mark, lastsS, pressedAt: Date.now(), hasRun: false, isCancelled: false };
+  const notAfter = known.live.t + (Date.now() - known.receivedAt + START_MS) / 1000; // by the daemon's clock
+  kept.recording = { mark, lastsS, notAfter, pressedAt: Date.now(), hasRun: false, isCancelled: false };
   kept.undoable = null;
   Object.assign(recorder, { outcome: "", progress: null, isAnswered: true });
   changed();
@@ -43,12 +42,11 @@ export async function remove(what, named) {
   changed();
 }
 
-/** The answer only comes when the mark is over, and may be lost on the way. */
+/** Only a refusal comes at once. `follow` learns of any other outcome. */
 async function send(recording) {
-  const { mark, isCancelled } = recording;
+  const { mark, notAfter, isCancelled } = recording;
   try {
-    const response = await request("mark", { body: { ...mark, cancel: isCancelled }, signal: sending.signal });
-    const ack = await response.json();
+    const ack = await post(`mark?not_after=${notAfter}`, { ...mark, cancel: isCancelled });
     if (!isCancelled) recording.ack = ack;
   } catch (error) {
     if (error instanceof Refusal && !isCancelled) recording.ack = { ok: false, error: error.message };
@@ -59,7 +57,7 @@ async function follow(recording) {
   while (kept.recording === recording) {
     await new Promise((resolve) => setTimeout(resolve, ASK_MS));
     try {
-      await step(recording, recording.ack ? recording : await get(`mark/${recording.mark.id}`));
+      await step(recording, recording.ack ? { ack: recording.ack } : await get(`mark/${recording.mark.id}`));
       recorder.isAnswered = true;
     } catch {
       recorder.isAnswered = false;
@@ -74,7 +72,7 @@ async function step(recording, { running, ack }) {
     recording.hasRun = true;
     recorder.progress = { samples: running.samples, endsAt: Date.now() + 1000 * running.left_s };
     if (isCancelled) send(recording);
-  } else if (!ack && !recording.hasRun && Date.now() - recording.pressedAt < RESEND_MS) {
+  } else if (!ack && !recording.hasRun && Date.now() - recording.pressedAt < 2 * START_MS) {
     if (!isCancelled) send(recording);
   } else if (isCancelled) {
     if (ack?.ok) await post("remove", { mark: mark.id }, SLOW_MS); // the Cancel came too late
@@ -90,8 +88,6 @@ async function step(recording, { running, ack }) {
 }
 
 function finish(outcome) {
-  sending.abort();
-  sending = new AbortController();
   kept.recording = null;
   recorder.outcome = outcome;
 }
