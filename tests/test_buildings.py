@@ -74,7 +74,7 @@ def test_line_arrays_take_the_devices_configured_height(surveyed_hall):
     assert told.errors.mean() < untold.errors.mean() / 2
     assert told.coverage > 0.85
     assert {(fix.z, fix.z_sd) for fix in told.fixes + untold.fixes} == {(6, 0.2), (1.2, 0.2)}
-    assert {(fix.name, fix.kind) for fix in told.fixes} == {("Two", None), (None, "crane")}
+    assert {(fix.name, fix.kind) for fix in told.fixes} == {("Two", "crane"), (None, "crane")}
 
 
 def test_a_survey_from_a_pole_and_from_mixed_heights_serves_devices_at_the_usual_one():

@@ -99,8 +99,8 @@ def test_while_the_broker_is_away_no_ap_is_silent_and_no_device_is_lost(open_hal
     rig.feed([(f"obs/{ap.id}", b'{"devices": []}') for ap in rig.scene.aps])
     for now_s in range(3, 100):
         rig.pipeline.listen_anew(now_s)
-        assert (rig.pipeline.step([], now_s).lost, rig.pipeline.findings(now_s)) == ([], [])
-    assert len([event for now_s in range(100, 135) for event in rig.pipeline.step([], now_s).lost]) == 10
+        assert (rig.pipeline.step([], now_s).earlier_events, rig.pipeline.findings(now_s)) == ([], [])
+    assert len([event for now_s in range(100, 135) for event in rig.pipeline.step([], now_s).earlier_events]) == 10
     assert {finding.problem for finding in rig.pipeline.findings(135)} == {"silent"}
 
 

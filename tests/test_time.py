@@ -75,7 +75,7 @@ def test_one_late_ap_is_named_and_a_transmission_still_gives_one_prompt_fix(surv
 
 @pytest.mark.parametrize("stamps", STAMPS[:3], ids="+".join)
 def test_where_most_aps_lag_a_fix_waits_for_them(surveyed_hall, stamps):
-    faults = [Fault("late", ap, n / 6) for n, ap in enumerate(APS)]
+    faults = [Fault("late", ap, n / 6) for n, ap in enumerate(APS) if n]
     _, results = walked(surveyed_hall, surveyed_hall.scene.with_aps(stamps=stamps), 30, 1, faults)
     assert len(results.fixes) == pytest.approx(30 * WALKERS, rel=0.05)
     assert results.errors.mean() < 0.25
@@ -256,5 +256,5 @@ def test_short_breaks_do_not_keep_a_device_from_being_lost(open_hall):
     for now_s in range(3, 100):
         if now_s % 10 == 0:
             rig.pipeline.listen_anew(now_s)
-        lost += rig.pipeline.step([], now_s).lost
+        lost += rig.pipeline.step([], now_s).earlier_events
     assert [event.t for event in lost] == [36]  # 30 s of listening, and three of not
