@@ -43,7 +43,7 @@ def fill(folder: Path, devices: int, days: int) -> None:
             for name, (x, y) in zip(names, xy.round(4).tolist(), strict=True)
         )
         if chronicle.entries.size > 50_000 or n == rounds - 1:
-            writing.add(folder, 0, chronicle.take())
+            writing.add(folder, chronicle.take())
 
 
 def history() -> None:

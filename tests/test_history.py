@@ -30,14 +30,14 @@ class Archive:
         self.config, self.folder = root / "config.toml", root / "state/history"
         self.config.write_text(CONFIG)
 
-    def keep(self, fixes, every=50, worker=0):
+    def keep(self, fixes, every=50):
         """As a daemon would, which writes after so many fixes and then stops."""
         chronicle, fixes = Chronicle(Thinning(1.0, 0.5)), sorted(fixes, key=lambda fix: fix.t)
         for first in range(0, len(fixes), every):
             chronicle.note(fixes[first : first + every])
-            writing.add(self.folder, worker, chronicle.take())
+            writing.add(self.folder, chronicle.take())
         chronicle.end_all()
-        writing.add(self.folder, worker, chronicle.take())
+        writing.add(self.folder, chronicle.take())
 
     @property
     def past(self):
@@ -110,7 +110,7 @@ def test_a_clock_that_jumps_makes_no_stay_and_writing_twice_changes_nothing(arch
     chronicle.note(fix_at("cart", t, 0) for t in (NOON, NOON + 10, NOON + 1e8, NOON + 1e8 + 10, NOON + 100, NOON + 110))
     entries = chronicle.take()
     for _ in range(2):
-        writing.add(archive.folder, 0, entries)
+        writing.add(archive.folder, entries)
     assert [(dwell.visits, dwell.total_s) for dwell in archive.past.dwell(0, 2 * NOON)] == [(3, 30)]
     assert len(list(archive.past.track("cart", 0, 2 * NOON))) == 6
 
@@ -133,12 +133,9 @@ def test_past_the_size_the_oldest_goes_even_within_the_last_hour(archive):
         assert (extent.first < NOON, extent.last) == (is_first_hour_kept, NOON + 1999)
 
 
-def test_erasing_leaves_no_byte_of_a_device_with_any_worker_and_spares_the_others(archive, capsys):
+def test_erasing_leaves_no_byte_of_a_device_and_spares_the_others(archive, capsys):
     names = "cart", "secret-badge", "secret-badge-2"
-    for worker in (0, 1):
-        archive.keep(
-            (fix_at(name, NOON + s + worker / 2, s) for name in names[:2] for s in range(-900, 900)), 99, worker
-        )
+    archive.keep((fix_at(name, NOON + s, s) for name in names[:2] for s in range(-1800, 1800)), 99)
     fpstream("history", "erase", "secret-badge")
     assert capsys.readouterr().out == "Erased 3600 fixes of secret-badge.\n"
     assert not any(b"secret" in path.name.encode() + path.read_bytes() for path in archive.folder.iterdir())
@@ -160,7 +157,7 @@ def test_what_a_daemon_still_holds_from_before_an_erasure_is_not_written_after_i
 
 def test_a_damaged_hour_or_a_stray_file_keeps_no_other_hour_from_being_written(archive):
     archive.folder.mkdir(parents=True)
-    for name in ("2027-03-01T11Z-0.sqlite3", "2027-02-30T11Z-0.sqlite3"):
+    for name in ("2027-03-01T11Z.sqlite3", "2027-02-30T11Z.sqlite3"):
         (archive.folder / name).write_bytes(b"x" * 5000)
     with pytest.raises(StoreError, match="is damaged"):
         archive.keep(shift(), every=10_000)
@@ -170,7 +167,7 @@ def test_a_damaged_hour_or_a_stray_file_keeps_no_other_hour_from_being_written(a
 def test_a_damaged_hour_is_named_and_the_others_still_answer_and_are_erased(archive):
     archive.keep(shift())
     segments(archive.folder)[0].path.write_bytes(b"x" * 5000)
-    with pytest.raises(StoreError, match=r"T11Z-0.sqlite3 is damaged"):
+    with pytest.raises(StoreError, match=r"T11Z.sqlite3 is damaged"):
         archive.past.dwell(0, 2 * NOON)
     assert archive.past.where(NOON + 1250)
     with pytest.raises(StoreError, match="some may be left"):

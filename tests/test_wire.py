@@ -15,7 +15,7 @@ from fpstream.kinds import KINDS, RSSI
 from fpstream.model.errors import BadMessageError
 from fpstream.model.observations import Observation
 from fpstream.model.site import Origin
-from fpstream.pipeline.step import Results
+from fpstream.pipeline.results import Results
 from fpstream.service.outputs.homeassistant import HomeAssistantFeed
 from fpstream.wire import mapchunks
 from fpstream.wire.readings import ReadingDecoder, size_of

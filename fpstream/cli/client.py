@@ -26,7 +26,7 @@ class Client:
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        workers = range(config.workers.count if config.workers else 1)
+        workers = range(config.workers.count or 1 if config.workers else 1)  # with failover, more may show up
         self.statuses: dict[str, Status | None] = {own_topic(config, "status", worker): None for worker in workers}
         self._all_known = asyncio.Event()
 
@@ -37,23 +37,29 @@ class Client:
     @contextlib.asynccontextmanager
     async def open(self, *topics: str, on_message: OnMessage = lambda *_: None) -> AsyncIterator[Self]:
         """Follows the status, and passes on messages from `topics` below the prefix. Unreadable ones are skipped."""
+        any_worker = f"{self._config.mqtt.prefix}/status/+" if self._config.has_failover else None
 
         def receive(topic: str, payload: bytes, retained: bool) -> None:
             with contextlib.suppress(BadMessageError):
-                if topic not in self.statuses:
+                if topic not in self.statuses and not (any_worker and topic.startswith(any_worker.rstrip("+"))):
                     return on_message(topic, payload, retained)
                 self.statuses[topic] = parse_status(payload)
                 if all(self.statuses.values()):
                     self._all_known.set()
             return None
 
-        filters = [*self.statuses, *(f"{self._config.mqtt.prefix}/{topic}" for topic in topics)]
+        filters = [
+            *([any_worker] if any_worker else self.statuses),
+            *(f"{self._config.mqtt.prefix}/{topic}" for topic in topics),
+        ]
         async with connected(self._config.mqtt, [(topic, 1) for topic in filters], receive) as self.link:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._all_known.wait(), STATUS_WAIT_S)
             yield self
 
     def require_online(self) -> None:
+        if self.status.state != "online" and self._config.workers:
+            raise FpstreamError("worker 0, which keeps the survey, is not online on this broker. Retry once it is.")
         if self.status.state != "online":
             raise FpstreamError("the daemon is not online on this broker. Start it with `fpstream run`.")
 

@@ -8,6 +8,7 @@ import tomli_w
 from fpstream.cli.common import DEFAULT_CONFIG, ConfigFile
 from fpstream.config.parsing import parse_config
 from fpstream.model.errors import ConfigError
+from fpstream.service.workers.requirements import check_worker
 from fpstream.storage.config_file import load_config
 from fpstream.storage.secrets import token_of
 
@@ -53,6 +54,7 @@ def check(config: ConfigFile = DEFAULT_CONFIG) -> None:
 
     settings = load_config(config)
     Login.of(settings.mqtt)
+    check_worker(settings, 0)
     if settings.http.listen:
         token_of(settings)
     for plan in settings.plans:

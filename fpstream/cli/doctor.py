@@ -20,7 +20,7 @@ from fpstream.storage.config_file import load_config
 from fpstream.storage.database import FILE, Database
 from fpstream.storage.samples import RENAME
 from fpstream.tables.csvfile import some
-from fpstream.wire.status import ApTiming, Status, own_topic, parse_timings
+from fpstream.wire.status import ApTiming, Status, findings_of_all, own_topic, parse_timings, unserved
 
 ECHO_S = 2.0
 LEAST_ANGLES = 3  # in a scan, for traffic to show anything of the poses
@@ -60,26 +60,37 @@ async def _ask_daemon(config: Config, problems: list[str]) -> None:
             problems.append(f"the broker passes on nothing under {prefix}/. Let its ACL give this user {prefix}/#.")
             return
         for topic, status in client.statuses.items():
-            if not status or status.state != "online":
+            if status and status.state == "online":
+                problems += _show_status(topic, status)
+            elif config.has_failover and topic != own_topic(config, "status", 0):
+                print(f"{topic}: offline.")
+            else:
                 problems.append(f"the daemon is not online at {topic}. Start it, or read its log.")
-                continue
-            sources = f"{status.map_samples} of {status.samples} samples and {status.map_traffic} scans of traffic"
-            print(f"{topic}: online with map {status.map}, from {sources}.")
-            problems += map(str, status.ap_problems)
-            causes = (
-                status.map_error,
-                status.store_error,
-                status.config_error and f"not reloaded: {status.config_error}",
-            )
-            problems += [f"{cause.rstrip('.')}." for cause in causes if cause]
-            problems += map(_suspect, status.suspect_sessions)
+        online = {topic: status for topic, status in client.statuses.items() if status and status.state == "online"}
+        problems += map(str, findings_of_all(online.values()))
+        if config.has_failover and config.workers and (words := unserved(online.values(), config.workers.partitions)):
+            problems.append(words)
         if client.status.map_samples:
             print(client.accuracy())
         elif client.status.state == "online":
             print(*_notes_with_no_survey(config, client.status), sep="\n")
-        if client.status.state == "online":
-            own = (own_topic(config, "aps", worker) for worker in range(len(client.statuses)))
+        if online:
+            own = ("/aps".join(topic.rsplit("/status", 1)) for topic in online)
             _show_timings([timing for topic in own for timing in timings.get(topic, ())])
+
+
+def _show_status(topic: str, status: Status) -> list[str]:
+    """Returns its problems, but for those of APs."""
+    sources = f"{status.map_samples} of {status.samples} samples and {status.map_traffic} scans of traffic"
+    share = f" It serves {len(status.partitions)} partitions." if isinstance(status.partitions, list) else ""
+    print(f"{topic}: online with map {status.map}, from {sources}.{share}")
+    causes = (
+        status.map_error,
+        status.store_error,
+        status.config_error and f"not reloaded: {status.config_error}",
+        status.lease_error and f"{topic}: {status.lease_error}",
+    )
+    return [*(f"{cause.rstrip('.')}." for cause in causes if cause), *map(_suspect, status.suspect_sessions)]
 
 
 def _notes_with_no_survey(config: Config, status: Status) -> Iterator[str]:

@@ -16,7 +16,7 @@ def run(
     Parameters
     ----------
     worker
-        Which of [workers] count this process is, from 0.
+        Which of the site's [workers] this process is, from 0.
     log_level
         The least severe log line to write.
     """

@@ -33,6 +33,8 @@ from fpstream.pipeline.settings import MAX_DEVICES, Grouping, Settings, Thinning
 Prefix = Annotated[str, Meta(pattern=rf"\A{ID_PATTERN}(/{ID_PATTERN}){{0,7}}\Z")]
 File = Annotated[str, Meta(pattern=r"\A[^\x00]+\Z")]
 
+MAX_LEASED = 256  # partitions, which a worker reads in turn when it takes some over; and so many workers
+
 
 def _host_and_port(address: str) -> tuple[str, int]:
     """No host if it is malformed, and port 0 if it has none."""
@@ -140,11 +142,30 @@ class Http(Strict, frozen=True):
 
 class Workers(Strict, frozen=True):
     partitions: Annotated[int, Meta(ge=1, le=4096)]
-    count: Annotated[int, Meta(ge=1, le=4096)]
+    count: Annotated[int, Meta(ge=1, le=4096)] | None = None
+    nats_urls: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if self.count > self.partitions:
+        if bool(self.count) == bool(self.nats_urls):
+            raise ValueError("needs either count, for fixed shares, or nats_urls, for failover. Give one of them")
+        if self.count and self.count > self.partitions:
             raise ValueError("count is larger than partitions, so a worker would have no devices. Raise partitions")
+        if self.nats_urls and self.partitions > MAX_LEASED:
+            raise ValueError(f"with nats_urls, there can be {MAX_LEASED} partitions at most. Lower partitions")
+        for url in self.nats_urls:
+            if "@" in url:
+                raise ValueError("nats_urls hold credentials. Give [mqtt] username and password_file instead")
+            if not (url.startswith("nats://") and _host_and_port(url.removeprefix("nats://"))[0]):
+                raise ValueError('nats_urls must look like ["nats://host:4222"]. They use TLS if [mqtt] url does')
+
+    @property
+    def numbers(self) -> range:
+        """That a worker may have."""
+        return range(self.count or MAX_LEASED)
+
+    def fixed_share(self, worker: int) -> range:
+        """Of the partitions. None are fixed where they are held by lease."""
+        return range(worker, self.partitions, self.count) if self.count else range(0)
 
 
 class Adapter(Strict, frozen=True):
@@ -207,8 +228,6 @@ class Config(Strict, frozen=True):
             if twice := [item for item, count in Counter(item.id for item in items).items() if count > 1]:
                 raise ValueError(f'two [[{name}]] tables have id "{twice[0]}". Give each its own')
         check_devices(self.devices, self.proximity, listed_only=self.tracking.listed_only)
-        if self.proximity and self.workers and self.workers.count > 1:
-            raise ValueError("[[proximity]] needs all devices in one process. Remove it, or [workers]")
         if self.workers and not self.mqtt.url:
             raise ValueError("[workers] needs a broker that all of them share. Add [mqtt] url")
         for zone in self.zones:
@@ -220,6 +239,10 @@ class Config(Strict, frozen=True):
     def site(self) -> Site:
         site = Site(self.aps, self.site_table.bounds, self.site_table.device_height_m, self.floors)
         return site if site.bounds or not self.floors else replace(site, bounds=around_the_outlines(site))
+
+    @property
+    def has_failover(self) -> bool:
+        return bool(self.workers and self.workers.nats_urls)
 
     @property
     def pipeline(self) -> Settings:

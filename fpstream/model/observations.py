@@ -57,6 +57,7 @@ class Batch(Struct, gc=False):
     smoothing_s: float = 0.0  # each value is a mean over this long
     alive_for_s: float | None = None  # where the message only says how long the AP may be taken to be up
     tone_spacing_hz: float | None = None  # where the snapshots are subcarriers
+    partition: int = 0  # of its devices, where there are workers
 
 
 class Scans(Struct, frozen=True, gc=False):
@@ -197,6 +198,7 @@ class Transmissions(Struct, gc=False):
     timings: Records  # (N,) of Timing
     scans: Scans
     are_timed: bool = True  # if not, no time passes, no track follows them, and no AP is judged by them
+    partitions: Sequence[int] = ()  # of the devices; all 0 if there are none
 
 
 class Traffic(NamedTuple):

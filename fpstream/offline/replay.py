@@ -49,7 +49,7 @@ class Replayer:
         self.pipeline.traffic = TrafficSample(len(config.aps)) if learns_on is not None else None
         self._survey = learns_on or Survey.empty()
         self._built_s, self._every_s = -math.inf, config.map.rebuild_every_s
-        self._decode = ReadingDecoder(config, self._on_bad, worker=None)
+        self._decode = ReadingDecoder(config, self._on_bad)
 
     def run(self, messages: Iterable[tuple[float, str, bytes]], until_s: float | None = None) -> Iterator[Fix | Event]:
         """Time then passes until `until_s`, or else until every group has closed. It may be called again."""

@@ -1,7 +1,8 @@
 """The devices that are known now, within a fixed limit, and when each counts as gone."""
 
+import math
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import takewhile
 
 from msgspec import Struct, field
@@ -23,6 +24,7 @@ class Device(Struct, gc=False):
     seen_s: float
     track: SavedTrack
     rhythm: Rhythm
+    partition: int = 0  # that its readings come on, where there are workers
     deaf_s: float = 0.0  # the daemon's total when it was last seen
     fixes: int = 0
     is_confirmed: bool = False  # so that its loss is told
@@ -45,6 +47,7 @@ class Devices:
         self._gone: dict[str, Device] = {}  # whose loss is still to be told
         self._rhythms: OrderedDict[str, tuple[float, Rhythm]] = OrderedDict()  # of those lately gone, with when seen
         self.deaf_s = 0.0  # the total of the times in which nothing could be heard, and no silence counts
+        self.heard_until_s = math.inf  # for the caller to keep up to date
 
     def __len__(self) -> int:
         return len(self._new) + len(self._confirmed) + len(self._resting)
@@ -64,12 +67,17 @@ class Devices:
     def get(self, device_id: str) -> Device | None:
         return self._confirmed.get(device_id) or self._new.get(device_id) or self._resting.get(device_id)
 
-    def seen(self, device_id: str, now_s: float) -> Device:
+    def listen_anew(self, now_s: float) -> None:
+        """Nothing could be heard since `heard_until_s`."""
+        self.deaf_s += max(now_s - self.heard_until_s, 0.0)
+        self.heard_until_s = now_s
+
+    def seen(self, device_id: str, now_s: float, partition: int = 0) -> Device:
         table = self._confirmed if device_id in self._confirmed else self._new
         if device := table.get(device_id):
             table.move_to_end(device_id)
         else:
-            device = self.add(self._meet(device_id, now_s))
+            device = self.add(self._meet(device_id, now_s, partition))
         if now_s - device.seen_s > BRIEF_S:
             device.rhythm.note_silence(device.seen_s, now_s)
         device.seen_s, device.deaf_s = max(device.seen_s, now_s), self.deaf_s
@@ -113,9 +121,16 @@ class Devices:
         self._gone.clear()
         return gone
 
-    def _meet(self, device_id: str, now_s: float) -> Device:
+    def remove(self, partitions: Collection[int]) -> list[Device]:
+        """Without their having gone."""
+        removed = []
+        for table in (self._new, self._confirmed, self._resting, self._gone):
+            removed += [table.pop(name) for name, device in list(table.items()) if device.partition in partitions]
+        return removed
+
+    def _meet(self, device_id: str, now_s: float, partition: int) -> Device:
         for table in (self._resting, self._gone):  # one that was evicted only now has not been told to be lost
             if device_id in table:
                 return table.pop(device_id)
         seen_s, rhythm = self._rhythms.pop(device_id, (now_s, Rhythm(now_s)))
-        return Device(device_id, now_s, seen_s, SavedTrack.new(device_id), rhythm)
+        return Device(device_id, now_s, seen_s, SavedTrack.new(device_id), rhythm, partition)

@@ -132,7 +132,7 @@ class Intake:
                 self.stale += 1
                 reading.observations = []
             elif reading.observations:
-                add(reading, ap, received_s, is_timed)
+                add(reading, ap, received_s, is_timed, batch.partition)
 
     def _find_together(self, finder: DirectionFinder, batches: list[Batch], spacing_hz: float | None) -> None:
         snapshots = np.concatenate([batch.snapshots for batch in batches])

@@ -1,31 +1,30 @@
 """The stages in order. The daemon, replay, tables and the Python API all drive this one step."""
 
 import math
-from collections.abc import Sequence
-from itertools import compress
+from collections.abc import Collection, Sequence
+from itertools import compress, repeat
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
 
 from fpstream.estimators.protocol import Estimator, estimator_for
 from fpstream.kinds import Kind
-from fpstream.model.fixes import Event, Fix
+from fpstream.model.fixes import Fix
 from fpstream.model.observations import Batch, Transmissions
 from fpstream.model.regions import regions_of
+from fpstream.pipeline.attendance import Attendance
 from fpstream.pipeline.confinement import confine
-from fpstream.pipeline.devices import CONFIRMED_AFTER, Device, Devices
+from fpstream.pipeline.devices import Device
 from fpstream.pipeline.findings import Finding, survey_findings
 from fpstream.pipeline.fixes import Source, add_latitudes, fixes_of, thinned
 from fpstream.pipeline.health import Health
 from fpstream.pipeline.intake import Intake, OnBad
 from fpstream.pipeline.liveness import members
-from fpstream.pipeline.proximity.encounters import Encounters
-from fpstream.pipeline.roster import Roster
+from fpstream.pipeline.results import Results
 from fpstream.pipeline.settings import Settings
 from fpstream.pipeline.timing.skew import Skews
 from fpstream.pipeline.traffic.sample import TrafficSample
-from fpstream.pipeline.zones.crossing import Zones, leave
+from fpstream.pipeline.zones.crossing import Zones
 from fpstream.radiomap.map import RadioMap
 from fpstream.tracking.track import RAISED_M, Tracked
 from fpstream.tracking.tracker import SavedTrack, Tracker
@@ -43,25 +42,14 @@ class Prepared(NamedTuple):
     method: str
 
 
-class Results(Struct, gc=False):
-    """What one step gave, in the order that it happened."""
-
-    gone: list[Device]  # with or without a `lost` event
-    earlier_events: list[Event]  # of losses and reloads
-    unthinned: Sequence[Fix] = ()
-    fixes: Sequence[Fix] = ()  # those to publish
-    events: Sequence[Event] = ()  # that the fixes caused
-    is_fixed: Sequence[bool] = ()  # for each transmission
-    changed: list[Device] = []  # those that have had their first fix, been confirmed, or had an event
-
-
 class Pipeline:
     """Has no clock and does no I/O. Times are seconds on any clock, which a busy caller may hold back a little."""
 
     def __init__(self, settings: Settings, on_bad: OnBad = lambda ap, error: None) -> None:
         self.site, self.settings = settings.site, settings
         self.intake = Intake(self.site, on_bad)
-        self.devices = Devices(settings.max_devices)
+        self.attendance = Attendance(settings)
+        self.devices = self.attendance.devices
         self.version = 0
         self.unfixed = 0
         self._ap_ids = self.site.ap_ids
@@ -72,9 +60,7 @@ class Pipeline:
         self._prepared: Prepared | None = None
         self._live_mask = self.intake.liveness.everyone  # as the estimator has it
         self._skews = Skews(self.intake.paces)
-        self._has_new_settings = False
         self._tick = math.nan
-        self._heard_until_s = math.inf
         self.configure(settings)
 
     @property
@@ -89,14 +75,13 @@ class Pipeline:
     def configure(self, settings: Settings, zones: Zones | None = None) -> None:
         """Take up settings for the same site. Tracks go on. Another `matching` waits for the next `prepare`."""
         self.settings = settings
-        self._zones, self._has_new_settings = zones or Zones(settings.zones, self.site.bounds), True
-        self.roster = Roster(settings)
-        self._encounters = Encounters(settings.proximity, self.roster, self.devices)
+        self.attendance.configure(settings, zones or Zones(settings.zones, self.site.bounds))
+        self.roster = self.attendance.roster
         self.intake.admits = self.roster.is_listed if settings.tracking.listed_only else None
         grouper = self.intake.grouper
         grouper.window_s = settings.grouping.window_s
         grouper.max_age_s = settings.grouping.max_age_s
-        grouper.limit = self.devices.limit = settings.max_devices
+        grouper.limit = settings.max_devices
 
     def prepare(self, radio_map: RadioMap) -> Prepared:
         """The slow half of changing maps or methods, which is safe on another thread."""
@@ -126,9 +111,7 @@ class Pipeline:
         if not isinstance(observed, Transmissions) or observed.are_timed:
             self._keep_house(now_s)
         transmissions = observed if isinstance(observed, Transmissions) else self._group(observed, now_s)
-        results = Results(self.devices.take_gone(), [])
-        if self._has_new_settings or results.gone:
-            self._end_what_is_over(now_s, epoch_s, results)
+        results = self.attendance.end_what_is_over(now_s, epoch_s)
         if transmissions and self._prepared:
             self._fix(self._prepared, transmissions, now_s, epoch_s, results)
         elif transmissions:
@@ -138,9 +121,13 @@ class Pipeline:
 
     def listen_anew(self, now_s: float) -> None:
         """Nothing could be heard since the last step, so no AP's or device's silence counts."""
-        self.devices.deaf_s += max(now_s - self._heard_until_s, 0.0)
-        self._heard_until_s = now_s
+        self.devices.listen_anew(now_s)
         self.intake.liveness.listen_anew(now_s)
+
+    def release(self, partitions: Collection[int]) -> list[Device]:
+        """Forget the devices of these partitions with no event, since they are another worker's now."""
+        self.intake.grouper.forget(partitions)
+        return self.devices.remove(partitions)
 
     def findings(self, now_s: float) -> list[Finding]:
         intake, ap_ids = self.intake, self._ap_ids
@@ -154,7 +141,8 @@ class Pipeline:
 
     def _keep_house(self, now_s: float) -> None:
         """Forget the devices that have gone, and judge the APs."""
-        tick, self._heard_until_s = now_s // TICK_S, now_s
+        self.devices.heard_until_s = now_s
+        tick = now_s // TICK_S
         if self._tick - 1 <= tick <= self._tick:
             return
         self._tick = tick
@@ -169,23 +157,11 @@ class Pipeline:
                 self.traffic.forget(ap)
         self.devices.expire(now_s, self.roster)
 
-    def _end_what_is_over(self, now_s: float, epoch_s: float, results: Results) -> None:
-        """The stays and encounters that a reload has done away with, and all of the devices that have gone."""
-        t, events = now_s + epoch_s, results.earlier_events
-        if self._has_new_settings:
-            self._has_new_settings = False
-            events += self._encounters.adopt(t, results.gone)
-            for device in self.devices:
-                device.rest = None  # it knows how far the old edges are
-                events += [leave(device, zone, t) for zone in list(device.stays) if zone not in self._zones.ids]
-        events += self._encounters.part(results.gone, t, epoch_s)
-        results.changed += filter(None, (self.devices.get(event.device) for event in events))
-        events += [_loss_of(device, now_s, epoch_s) for device in results.gone if device.is_confirmed]
-
     def _fix(
         self, prepared: Prepared, transmissions: Transmissions, now_s: float, epoch_s: float, results: Results
     ) -> None:
-        devices = list(map(self.devices.seen, transmissions.devices, transmissions.timings["time_s"].tolist()))
+        times_s, partitions = transmissions.timings["time_s"].tolist(), transmissions.partitions or repeat(0)
+        devices = list(map(self.devices.seen, transmissions.devices, times_s, partitions))
         located, tracked = self._locate(prepared, transmissions, devices, now_s, epoch_s)
         if self.traffic is not None:
             liveness = self.intake.liveness
@@ -193,28 +169,10 @@ class Pipeline:
             self.traffic.observe(transmissions, usual, self.intake.gains, liveness.everyone & ~liveness.mask, now_s)
         results.is_fixed = [fix is not None for fix in located]
         fixes, devices = list(filter(None, located)), list(compress(devices, results.is_fixed))
-        for device in devices:
-            device.fixes += 1
-            if device.fixes <= CONFIRMED_AFTER:
-                results.changed.append(device)
-                if device.fixes == CONFIRMED_AFTER:
-                    self.devices.confirm(device)
-        self.roster.label(fixes)
-        covs = (row.zone_cov for row in tracked if row.found)
-        results.events = self._zones.update(fixes, covs, devices) + self._encounters.update(fixes)
-        if results.events:
-            self._confirm_those_told_of(results, devices)
+        self.attendance.note(fixes, (row.zone_cov for row in tracked if row.found), devices, results)
         if self.settings.origin:
             add_latitudes(fixes, self.settings.origin)
-        results.unthinned, results.fixes = fixes, thinned(fixes, devices, self.settings.thinning)
-
-    def _confirm_those_told_of(self, results: Results, fixed: list[Device]) -> None:
-        """What was told to start must be told to end. Some of the `fixed` may have been evicted since."""
-        by_id = {device.id: device for device in fixed}
-        for name in dict.fromkeys(name for event in results.events for name in (event.device, event.other) if name):
-            device = by_id.get(name) or self.devices[name]
-            self.devices.confirm(device)
-            results.changed.append(device)
+        results.fixes = thinned(fixes, devices, self.settings.thinning)
 
     def _group(self, batches: Sequence[Batch], now_s: float) -> Transmissions | None:
         transmissions = self.intake.take(batches, now_s)
@@ -253,9 +211,3 @@ class Pipeline:
         source = Source(self._ap_names, header.grid.floors, self.version, prepared.method)
         rows = Tracked.rows(tracked)
         return fixes_of(transmissions, rows, estimates.residuals["is_used"], source, epoch_s), rows
-
-
-def _loss_of(device: Device, now_s: float, epoch_s: float) -> Event:
-    """Its stays ended when it was last seen."""
-    stays = {zone: round(max(device.seen_s + epoch_s - since, 0.0), 3) for zone, since in device.stays.items()}
-    return Event(device.id, now_s + epoch_s, "lost", None, round(device.seen_s - device.since_s, 3), stays)

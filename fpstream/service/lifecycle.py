@@ -11,13 +11,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from fpstream.config.schema import Config
-from fpstream.model.errors import ConfigError, FpstreamError
+from fpstream.model.errors import FpstreamError
 from fpstream.service import systemd
 from fpstream.service.broker.child import EmbeddedBroker
 from fpstream.service.daemon import Daemon
 from fpstream.service.logs import Sparing, log
 from fpstream.service.mqtt.login import Login
 from fpstream.service.warmup import warm_up
+from fpstream.service.workers.requirements import check_worker
 from fpstream.storage.config_file import load_config
 from fpstream.storage.database import sole_daemon
 from fpstream.storage.secrets import token_of
@@ -70,8 +71,7 @@ class Process:
 
     def _load(self) -> Config:
         config = load_config(self._path)
-        if not 0 <= self._worker < (count := config.workers.count if config.workers else 1):
-            raise ConfigError(f"{self._path}: there is no worker {self._worker} of {count}. Raise [workers] count.")
+        check_worker(config, self._worker)
         Login.of(config.mqtt)
         if config.http.listen:
             token_of(config)

@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable
 
 from fpstream.model.observations import Batch
-from fpstream.pipeline.step import TICK_S, Pipeline, Results
+from fpstream.pipeline.results import Consumer
+from fpstream.pipeline.step import TICK_S, Pipeline
 from fpstream.service.inbox import MAX_WAIT_S, Inbox, Message
 from fpstream.service.logs import Sparing
 from fpstream.service.mqtt.link import Link
@@ -24,9 +25,9 @@ BUSY = 2  # messages left over from the last turn, above which the event loop ha
 
 class Positioning:
     def __init__(self, pipeline: Pipeline, decode: ReadingDecoder) -> None:
-        self.pipeline, self._decode = pipeline, decode
+        self.pipeline, self.decode = pipeline, decode
         self.on_batches: list[Callable[[list[Batch]], None]] = []
-        self.on_results: list[Callable[[Results, float], None]] = []  # also called each tick, with or without any
+        self.on_results: list[Consumer] = []  # also called each tick, with or without any
         self.on_latency: Callable[[float], None] = lambda seconds: None
         self.links: list[Link] = []  # that of the readings first
         self.inbox = Inbox(lambda topic: "".join(decode.names(topic)[:1]), self._count_shed, pipeline.intake.heaviness)
@@ -72,7 +73,7 @@ class Positioning:
         """Tell the pipeline of times in which it could not hear, and after which old readings come."""
         intake, is_deaf = self.pipeline.intake, False
         for link in self.links[:1]:
-            is_deaf = link.is_deaf
+            is_deaf = link.is_deaf or self.decode.partitions == set()
             self._held_until_s = max(self._held_until_s, now_s if link.is_stalled else link.stalled_until_s)
         if was_paused:
             self._held_until_s = now_s
@@ -93,7 +94,7 @@ class Positioning:
         epoch_s = time.time() - time.monotonic()
         intake = self.pipeline.intake
         messages = [] if intake.grouper.closed else self.inbox.take(now_s)
-        decoded = [self._decode(message.topic, message.payload, message.received_s) for message in messages]
+        decoded = [self.decode(message.topic, message.payload, message.received_s) for message in messages]
         batches = list(filter(None, decoded))
         # The rest of a burst may be waiting behind what was read, and its groups must not time out for our slowness.
         held_back_s = MAX_WAIT_S if self._is_behind else 0.0

@@ -1,7 +1,9 @@
 """When the hot loop runs. Times are those of the monotonic clock, which is the event loop's."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable, Coroutine
+
+Task = Callable[[], Coroutine[None, None, None]]  # that runs beside the hot loop
 
 
 class Alarm:

@@ -61,8 +61,9 @@ class Change(Struct):
 class PresenceFile:
     """Use it from one thread at a time."""
 
-    def __init__(self, folder: Path, worker: int) -> None:
-        self._path = folder / f"presence-{worker}.sqlite3"
+    def __init__(self, folder: Path, owner: int | str) -> None:
+        """`owner` is a worker, or "site"."""
+        self._path = folder / f"presence-{owner}.sqlite3"
         self._sql: sqlite3.Connection | None = None
 
     @property

@@ -19,7 +19,7 @@ class Entities:
     """The state is a device's first zone, "home" elsewhere on the site, and "not_home" while it is not there."""
 
     def __init__(self, config: Config, settings: HomeAssistant, status_topic: str) -> None:
-        self._settings, self._prefix, self._status_topic = settings, config.mqtt.prefix, status_topic
+        self._settings, self._prefix, self.status_topic = settings, config.mqtt.prefix, status_topic
         self._has_origin = config.site_table.origin is not None
 
     def topics(self) -> list[str]:
@@ -39,7 +39,7 @@ class Entities:
             "device": {"identifiers": [unique], "name": name} | ({"model": table.kind} if table.kind else {}),
             "origin": {"name": "fpstream"},
             "state_topic": f"{self._prefix}/ha/{device}/state",
-            "availability_topic": self._status_topic,
+            "availability_topic": self.status_topic,
             "availability_template": "{{ value_json.state }}",
         }
         tracker = {

@@ -1,6 +1,7 @@
 """Readings and batches, from their topics and payloads."""
 
 import zlib
+from collections.abc import Collection
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ class _Address(NamedTuple):
     ap: int
     device: str | None  # none for a batch, and for a sign of life
     is_native: bool  # and not another maker's
+    partition: int
 
 
 class _Single(RawReading, gc=False):  # type: ignore[call-arg]
@@ -44,17 +46,19 @@ def size_of(topic: str, payload: bytes) -> int:
 class ReadingDecoder:
     """Decodes one site's readings. What is bad goes to `on_bad`."""
 
-    def __init__(self, config: Config, on_bad: OnBad, worker: int | None = 0) -> None:
-        """`worker` None stands for all of them."""
+    def __init__(self, config: Config, on_bad: OnBad, partitions: Collection[int] | None = None) -> None:
+        """Of a site's workers, each serves only some `partitions`. They may change."""
+        self.partitions = partitions
         self._config, self._on_bad = config, on_bad
         self._unpacker = Unpacker(config.aps, on_bad)
         self._index = {ap.id: n for n, ap in enumerate(config.aps)}
         self._prefix = f"{config.mqtt.prefix}/"
         self._address = lru_cache(KNOWN_TOPICS)(self._read_address)
-        workers = config.workers
-        self._parts = range(worker, workers.partitions, workers.count) if workers and worker is not None else None
-        roots = ["obs"] if self._parts is None else [f"part/{n}/obs" for n in self._parts]
-        self.filters = [f"{self._prefix}{root}/#" for root in roots] + adapters.filters(config)
+
+    @property
+    def filters(self) -> list[str]:
+        roots = ["obs"] if self.partitions is None else [f"part/{n}/obs" for n in sorted(self.partitions)]
+        return [f"{self._prefix}{root}/#" for root in roots] + adapters.filters(self._config)
 
     def names(self, topic: str) -> list[str]:
         """The AP and, for a single reading, the device."""
@@ -66,24 +70,28 @@ class ReadingDecoder:
     def __call__(self, topic: str, payload: bytes, received_s: float) -> Batch | None:
         ap = None
         try:
-            ap, device, is_native = self._address(topic)
+            ap, device, is_native, partition = self._address(topic)
             if len(payload) > self._config.limits.payload_bytes:
                 raise BadMessageError("limit", f"the payload has {len(payload)} bytes, past [limits] payload_bytes")
             if device is None and not is_native:
                 return Batch(ap, received_s, [], alive_for_s=adapters.alive_for_s(topic, payload))
+            if self.partitions is not None and partition not in self.partitions:
+                # It only shows that the AP is up: every worker gets what another maker's sends.
+                return Batch(ap, received_s, [Reading(device, None, [])]) if device and not is_native else None
             if device is None:
-                return unpack_batch(parse_batch(payload), ap, received_s, self._unpacker, self._on_bad)
-            if is_native:
+                batch: Batch | None = unpack_batch(parse_batch(payload), ap, received_s, self._unpacker, self._on_bad)
+            elif is_native:
                 single = _parse_single(payload)
-                return self._unpacker.batch_of(ap, device, single, seq_in(single.seq), received_s, time_in(single.t))
-            if self._parts and partition_of(device, self._parts.stop) not in self._parts:
-                # Every worker gets it, and one has the device.
-                return Batch(ap, received_s, [Reading(device, None, [])])
-            raw, seq, smoothing_s = adapters.reading(self._config, topic, payload)
-            return Batch(ap, received_s, [Reading(device, seq, raw.observations(ap))], smoothing_s=smoothing_s)
+                batch = self._unpacker.batch_of(ap, device, single, seq_in(single.seq), received_s, time_in(single.t))
+            else:
+                raw, seq, smoothing_s = adapters.reading(self._config, topic, payload)
+                batch = Batch(ap, received_s, [Reading(device, seq, raw.observations(ap))], smoothing_s=smoothing_s)
         except BadMessageError as error:
             self._on_bad(ap, error)
             return None
+        if batch:
+            batch.partition = partition
+        return batch
 
     def _read_address(self, topic: str) -> _Address:
         ap, *devices = self.names(topic) or [""]
@@ -93,4 +101,12 @@ class ReadingDecoder:
             raise BadMessageError("topic", f"{topic[:MAX_CAUSE]!r} is not obs/<ap>[/<device>] with an AP of the config")
         if devices and not is_id(devices[0]):
             raise BadMessageError("topic", f"from {ap}: {bad_id(devices[0])}")
-        return _Address(self._index[ap], devices[0] if devices else None, topic.startswith(self._prefix))
+        device, is_native = devices[0] if devices else None, topic.startswith(self._prefix)
+        return _Address(self._index[ap], device, is_native, self._partition_in(topic, device))
+
+    def _partition_in(self, topic: str, device: str | None) -> int:
+        if self.partitions is None or not self._config.workers:
+            return 0
+        if topic.startswith(self._prefix):  # and so one of the `filters`
+            return int(topic[len(self._prefix) :].split("/")[1])
+        return partition_of(device or "", self._config.workers.partitions)

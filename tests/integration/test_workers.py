@@ -8,9 +8,9 @@ from collections import Counter
 
 import pytest
 
+from fleet import nats_nodes
 from fpsim import processes
 from fpsim.site import Site
-from rig import ROOT, needs
 from support import ALL_HEAR, PATIENCE_S, on, transmit_anew, walk_until
 
 WORKERS = "[workers]\npartitions = 16\ncount = 2"
@@ -18,23 +18,8 @@ WORKERS = "[workers]\npartitions = 16\ncount = 2"
 
 @pytest.fixture
 def cluster(tmp_path):
-    """Three NATS nodes on loopback, from deploy/nats.conf."""
-    routes, nodes = [processes.free_port() for _ in range(3)], []
-    for n in range(3):
-        node = processes.Child(
-            [needs("nats-server"), "-c", str(ROOT / "deploy/nats.conf")],
-            tmp_path / f"nats{n}.log",
-            processes.free_port(),
-        )
-        values = {"NAME": f"n{n}", "STORE": str(tmp_path / f"nats{n}"), "MQTT": f"127.0.0.1:{node.port}"}
-        values |= {"CLIENTS": f"127.0.0.1:{processes.free_port()}", "CLUSTER": f"127.0.0.1:{routes[n]}"}
-        values |= {"ROUTE_A": f"nats://127.0.0.1:{routes[n - 1]}", "ROUTE_B": f"nats://127.0.0.1:{routes[n - 2]}"}
-        node.env = {f"NATS_{name}": json.dumps(value) for name, value in values.items()}
-        node.start()
-        nodes.append(node)
-    yield nodes
-    for node in nodes:
-        node.stop(signal.SIGKILL)
+    with nats_nodes(tmp_path, 3) as nodes:
+        yield nodes
 
 
 async def everyone_is_fixed_once(site, **options):

@@ -9,6 +9,7 @@ SAME_S = 0.01  # a walker moves a centimetre in this
 
 class Group(Struct, eq=False, gc=False):
     device: str
+    partition: int
     seq: int | None  # where that says which readings belong together
     time_s: float
     arrived_s: float  # its first reading

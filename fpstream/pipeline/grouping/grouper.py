@@ -2,7 +2,8 @@
 
 import math
 from collections import OrderedDict, deque
-from heapq import heappop, heappush
+from collections.abc import Collection
+from heapq import heapify, heappop, heappush
 from itertools import count
 
 from fpstream.model.observations import Reading
@@ -48,8 +49,8 @@ class Grouper:
         history = self._devices.get(device)
         return sum(1 << ap for ap in members(history.heard) if history.latest[ap].gap_s > gap_s) if history else 0
 
-    def add(self, reading: Reading, ap: int, received_s: float, is_timed: bool) -> None:
-        history = self._devices.get(reading.device) or self._meet(reading)
+    def add(self, reading: Reading, ap: int, received_s: float, is_timed: bool, partition: int) -> None:
+        history = self._devices.get(reading.device) or self._meet(reading, partition)
         if before := history.latest.get(ap):
             reading.gap_s = reading.time_s - before.time_s
             if before.checksum == reading.checksum and before.observations == reading.observations:
@@ -92,10 +93,17 @@ class Grouper:
         while self._devices and now_s - next(iter(self._devices.values())).seen_s > FORGET_S:
             self._devices.popitem(last=False)
 
-    def _meet(self, reading: Reading) -> History:
+    def forget(self, partitions: Collection[int]) -> None:
+        """Their devices, with all readings that have given no scan yet."""
+        self._devices = OrderedDict(entry for entry in self._devices.items() if entry[1].partition not in partitions)
+        self.closed = deque(group for group in self.closed if group.partition not in partitions)
+        self._waiting = [entry for entry in self._waiting if entry[-1].partition not in partitions]
+        heapify(self._waiting)
+
+    def _meet(self, reading: Reading, partition: int) -> History:
         while len(self._devices) >= self.limit:
             self._devices.popitem(last=False)
-        history = self._devices[reading.device] = History(since_s=reading.time_s, seen_s=reading.time_s)
+        history = self._devices[reading.device] = History(reading.time_s, reading.time_s, partition)
         return history
 
     def _is_stuck(self, history: History, ap: int, reading: Reading) -> bool:
@@ -132,7 +140,9 @@ class Grouper:
         if self.window_s and self._lateness.set_aside(history, reading, ap, received_s, is_timed, self.window_s):
             self.late += 1
             return None
-        return self._open(history, Group(reading.device, seq, reading.time_s, received_s, is_timed, {}))
+        return self._open(
+            history, Group(reading.device, history.partition, seq, reading.time_s, received_s, is_timed, {})
+        )
 
     def _by_arrival(self, history: History, reading: Reading, ap: int) -> Group | None:
         """The oldest open group, unless the AP has moved on to the next transmission."""

@@ -27,6 +27,7 @@ def is_most(part: int, whole: int) -> bool:
 class History:
     since_s: float  # when it was met, or came back
     seen_s: float
+    partition: int
     open: list[Group] = field(default_factory=list)
     last: Group | None = None  # the latest that gave a scan
     told: Group | None = None  # the latest of those whose scan gives a fix

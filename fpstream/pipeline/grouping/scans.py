@@ -33,7 +33,8 @@ def transmissions_of(groups: list[Group], paces: Paces) -> Transmissions:
         scans.append(scan)
         timings.append(timing)
     packed = Scans.of(scans, np.frombuffer(bytearray().join(signals), np.complex64))
-    return Transmissions([group.device for group in groups], Timing.array(timings), packed)
+    devices, partitions = [group.device for group in groups], [group.partition for group in groups]
+    return Transmissions(devices, Timing.array(timings), packed, partitions=partitions)
 
 
 def _with_ages(readings: dict[int, Reading], time_s: float) -> list[Observation]:

@@ -46,11 +46,12 @@ def prepare(client: aiomqtt.Client, on_message: OnMessage, timeout_s: float) -> 
     paho._handle_publish = handle_publish  # type: ignore[method-assign]
 
 
-def write_eagerly(client: aiomqtt.Client) -> None:
+def write_eagerly(client: aiomqtt.Client, before_write: Callable[[], None]) -> None:
     """Try a write before asking the kernel to say when one is possible, which saves three system calls a fix."""
     loop, paho = asyncio.get_running_loop(), paho_of(client)
 
     def write() -> None:
+        before_write()
         paho.loop_write()
         if paho.want_write() and (connection := paho.socket()):
             loop.add_writer(connection.fileno(), write)
@@ -74,12 +75,20 @@ def cork(client: aiomqtt.Client, *, is_corked: bool) -> None:
             socket.socket.setsockopt(connection, socket.IPPROTO_TCP, socket.TCP_CORK, is_corked)  # type: ignore[call-overload]
 
 
-def abort(client: aiomqtt.Client) -> None:
-    """A goodbye would wait behind any backlog, and aiomqtt leaves a connection open when it times out."""
-    paho = paho_of(client)
-    if connection := paho.socket():
+def unacknowledged(client: aiomqtt.Client) -> int:
+    return len(paho_of(client)._out_messages)
+
+
+def hang_up(client: aiomqtt.Client) -> None:
+    """Nothing more can be written. The client finds that out as if the broker had closed the connection."""
+    if connection := paho_of(client).socket():
         with contextlib.suppress(OSError):
             socket.socket.shutdown(connection, socket.SHUT_RDWR)  # type: ignore[arg-type]
-        paho._sock_close()
+
+
+def abort(client: aiomqtt.Client) -> None:
+    """A goodbye would wait behind any backlog, and aiomqtt leaves a connection open when it times out."""
+    hang_up(client)
+    paho_of(client)._sock_close()
     for future in (client._connected, client._disconnected):  # or asyncio would log their errors as never retrieved
         future.add_done_callback(lambda done: done.cancelled() or done.exception())

@@ -47,6 +47,7 @@ class Link:
     ) -> None:
         self._login, self._name, self._filters, self._on_message, self._sheds = login, name, filters, on_message, sheds
         self.on_change: Callable[[], None] = lambda: None
+        self.before_write: Callable[[], None] = lambda: None  # the last chance to `drop_unsent`
         self.logs_connections = True
         self.will: tuple[str, bytes] | None = None
         self.error: str | None = "not connected yet"
@@ -54,7 +55,7 @@ class Link:
         self.is_stalled = False  # until the broker next answers, on this connection or another
         self.stalled_until_s = -math.inf
         self._client: aiomqtt.Client | None = None
-        self._log = Sparing()
+        self._log, self._refiltered = Sparing(), asyncio.Event()
         self._addresses = deque(login.settings.addresses)
 
     @property
@@ -64,6 +65,20 @@ class Link:
     @property
     def is_deaf(self) -> bool:
         return self.is_stalled or self._client is None
+
+    @property
+    def room(self) -> int:
+        """How many more messages of QoS 1 would go out at once."""
+        return MAX_IN_FLIGHT - internals.unacknowledged(self._client) if self._client else 0
+
+    def refilter(self, filters: list[tuple[str, int]]) -> None:
+        self._filters = filters
+        self._refiltered.set()
+
+    def drop_unsent(self) -> None:
+        """It takes a new connection, if there is any such message."""
+        if self._client and (internals.paho_of(self._client).want_write() or self.room < 0):
+            internals.hang_up(self._client)
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:
@@ -120,17 +135,16 @@ class Link:
         client = self._new_client()
         try:
             await client.__aenter__()
-            internals.write_eagerly(client)
-            codes = await client.subscribe(self._filters) if self._filters else ()
-            for (topic, _), code in zip(self._filters, codes, strict=True):
-                if getattr(code, "is_failure", False):
-                    raise FpstreamError(f"the subscription to {topic} was refused. Allow it in the broker's ACL")
+            internals.write_eagerly(client, lambda: self.before_write())
+            await _subscribe(client, subscribed := self._filters)
             if self.error and self.logs_connections:
                 log.info("connected", link=self._name, broker="{}:{}".format(*self._addresses[0]))
             self._client, self.error, self.connections = client, None, self.connections + 1
             self._end_stall()
             self.on_change()
-            await _first_to_end(self._probe(client), self._until_closed(client))
+            await _first_to_end(
+                self._probe(client), self._until_closed(client), self._follow_filters(client, subscribed)
+            )
         except aiomqtt.MqttCodeError as error:
             if "[code:134]" in str(error) or "[code:135]" in str(error):
                 raise FpstreamError(f"the credentials were refused: {error}. Check the username and password") from None
@@ -170,6 +184,14 @@ class Link:
         if self.is_stalled:
             self.is_stalled, self.stalled_until_s = False, time.monotonic()
 
+    async def _follow_filters(self, client: aiomqtt.Client, subscribed: list[tuple[str, int]]) -> None:
+        while await self._refiltered.wait():
+            self._refiltered.clear()
+            before, subscribed = set(subscribed), self._filters
+            await _subscribe(client, sorted(set(subscribed) - before))
+            if dropped := before.difference(subscribed):
+                await client.unsubscribe([topic for topic, _ in dropped])
+
     async def _until_closed(self, client: aiomqtt.Client) -> None:
         with contextlib.suppress(aiomqtt.MqttError):
             await anext(client.messages)
@@ -203,6 +225,13 @@ class Link:
                 self._end_stall()
             finally:
                 answer.cancel()
+
+
+async def _subscribe(client: aiomqtt.Client, filters: list[tuple[str, int]]) -> None:
+    codes = await client.subscribe(filters) if filters else ()
+    for (topic, _), code in zip(filters, codes, strict=True):
+        if getattr(code, "is_failure", False):
+            raise FpstreamError(f"the subscription to {topic} was refused. Allow it in the broker's ACL")
 
 
 async def _first_to_end(*work: object) -> None:

@@ -9,8 +9,8 @@ from fpstream.config.schema import Config, History
 from fpstream.model.past import Entries
 from fpstream.model.times import DAY_S
 from fpstream.pipeline.chronicle import Chronicle
+from fpstream.pipeline.results import Results
 from fpstream.pipeline.settings import Thinning
-from fpstream.pipeline.step import Results
 from fpstream.service.logs import Sparing
 from fpstream.service.schedule import Every
 from fpstream.storage.history import erasure, writing
@@ -23,8 +23,8 @@ MAX_WAITING = 100_000  # fixes and spans, some 60 MB; what comes beyond is dropp
 
 
 class HistoryKeeper:
-    def __init__(self, config: Config, worker: int) -> None:
-        self._folder, self._worker = folder_of(config.storage.dir), worker
+    def __init__(self, config: Config) -> None:
+        self._folder = folder_of(config.storage.dir)
         self._settings: History | None = None
         self._chronicle = Chronicle(Thinning())
         self._waiting = Entries([], [])
@@ -87,7 +87,7 @@ class HistoryKeeper:
     def _write(self, settings: History | None) -> None:
         """The bounds are kept also when adding fails, since that may be what makes room."""
         try:
-            writing.add(self._folder, self._worker, self._waiting)
+            writing.add(self._folder, self._waiting)
             self.stored += len(self._waiting.fixes)
             self._waiting = Entries([], [])
         except DamagedError:

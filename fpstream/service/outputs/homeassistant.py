@@ -5,7 +5,9 @@ from collections.abc import Iterable
 
 from fpstream.config.schema import Config, HomeAssistant
 from fpstream.model.fixes import Fix
-from fpstream.pipeline.step import Pipeline, Results
+from fpstream.pipeline.devices import Device
+from fpstream.pipeline.results import Results
+from fpstream.pipeline.step import Pipeline
 from fpstream.service.mqtt.link import Link
 from fpstream.wire.homeassistant import Entities, Message
 
@@ -45,6 +47,11 @@ class HomeAssistantFeed:
             self._latest[name] = fix = self._held.pop(name)
             self._sent_s[name] = now_s
             self._publish(self.entities.at(fix))
+
+    def forget(self, devices: Iterable[Device]) -> None:
+        for device in devices:
+            self._held.pop(device.id, None)
+            self._latest.pop(device.id, None)
 
     def _publish(self, messages: Iterable[Message]) -> None:
         for topic, payload in messages:

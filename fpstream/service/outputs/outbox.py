@@ -28,15 +28,26 @@ class _Run(NamedTuple):
     connection: int
 
 
-class Outbox:
-    def __init__(self, link: Link, prefix: str, bookmark_topic: str) -> None:
-        self._link, self._prefix, self._bookmark_topic = link, prefix, bookmark_topic
+class Post:
+    """What a process's outboxes share: the link, and the bookmarks that it has heard."""
+
+    def __init__(self, link: Link, prefix: str) -> None:
+        self.link, self.prefix = link, prefix
         self.delivered = 0
+        self.bookmarks: dict[str, tuple[int, str]] = {}  # by topic: the connection that it was read on, and its id
+
+    def receive_bookmark(self, topic: str, payload: bytes) -> None:
+        with contextlib.suppress(BadMessageError):  # it may come just before the link calls itself connected
+            self.bookmarks[topic] = self.link.connections + (not self.link.connected), parse_bookmark(payload).id
+
+
+class Outbox:
+    def __init__(self, post: Post, bookmark_topic: str) -> None:
+        self._post, self._link, self._bookmark_topic = post, post.link, bookmark_topic
         self.done: list[str] = []  # the ids of those delivered or given up, for the caller to empty
         self._held: deque[Event] = deque()
         self._run: _Run | None = None
         self._in_doubt = False  # some of those held may have been delivered
-        self._bookmark: tuple[int, str] = 0, ""  # with the connection that it was read on
         self._asked: tuple[int, float] = 0, math.inf  # the connection, and since when its bookmark is awaited
 
     @property
@@ -54,10 +65,6 @@ class Outbox:
         while len(self._held) > MAX_HELD and not self._link.connected:
             self.done.append(str(self._held.popleft().id))
 
-    def receive_bookmark(self, _topic: str, payload: bytes) -> None:
-        with contextlib.suppress(BadMessageError):  # it may come just before the link calls itself connected
-            self._bookmark = self._link.connections + (not self._link.connected), parse_bookmark(payload).id
-
     def pump(self, now_s: float) -> None:
         if self._run and self._run.has_arrived():
             self._finish(self._run.events)
@@ -67,14 +74,14 @@ class Outbox:
             self._run, self._in_doubt = None, True
         if self._in_doubt and self._link.connected:
             self._settle_doubt(now_s)
-        if self._held and self._link.connected and not (self._run or self._in_doubt):
+        if self._held and self._link.room > RUN and not (self._run or self._in_doubt):
             self._send([self._held.popleft() for _ in range(min(len(self._held), RUN))])
 
     def _settle_doubt(self, now_s: float) -> None:
         connection = self._link.connections
         if self._asked[0] != connection:
             self._asked = connection, now_s
-        read_on, last = self._bookmark
+        read_on, last = self._post.bookmarks.get(self._bookmark_topic, (0, ""))
         if read_on == connection:
             ids = [event.id for event in self._held]
             self._finish([self._held.popleft() for _ in range(ids.index(last) + 1 if last in ids else 0)])
@@ -84,10 +91,10 @@ class Outbox:
         link, encode = self._link, msgspec.json.encode
         with link.together():
             for event in events:
-                link.publish(f"{self._prefix}/event/{event.device}", encode(event), 1)
+                link.publish(f"{self._post.prefix}/event/{event.device}", encode(event), 1)
             receipt = link.publish(self._bookmark_topic, encode(Bookmark(str(events[-1].id))), 1, retain=True)
         self._run = _Run(events, receipt.is_published if receipt else lambda: False, link.connections if receipt else 0)
 
     def _finish(self, events: list[Event]) -> None:
-        self.delivered += len(events)
+        self._post.delivered += len(events)
         self.done += [str(event.id) for event in events]

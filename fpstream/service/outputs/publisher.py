@@ -8,7 +8,7 @@ import msgspec
 from fpstream.config.schema import Config
 from fpstream.model.errors import FpstreamError
 from fpstream.pipeline.devices import Devices
-from fpstream.pipeline.step import Results
+from fpstream.pipeline.results import Results
 from fpstream.service.mqtt.link import Link, connected
 from fpstream.wire.omlox import location_of
 

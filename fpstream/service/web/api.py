@@ -114,6 +114,8 @@ class Api:
     async def _from_history(self, ask: Callable[[Past], T]) -> T:
         if not (config := self._daemon.config).history:
             raise RefusalError(404, "history is off. Add a [history] table to the config")
+        if self._daemon.worker:
+            raise RefusalError(404, "only worker 0 has history")
         async with self._readers:
             return await asyncio.to_thread(lambda: ask(Past(config)))
 

@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from fpstream.model.fixes import Fix
 from fpstream.model.times import DAY_S
-from fpstream.pipeline.step import Results
+from fpstream.pipeline.devices import Device
+from fpstream.pipeline.results import Results
 
 
 class Whereabouts(Struct, gc=False):
@@ -42,6 +43,11 @@ class LastKnown:
                 self._back.add(fix.device)
         while self._lost and (len(self._lost) > self._most_lost or now_s - next(iter(self._lost.values()))[0] > DAY_S):
             self._lost.popitem(last=False)
+
+    def forget(self, devices: list[Device]) -> None:
+        for device in devices:
+            self.present.pop(device.id, None)
+            self._back.discard(device.id)
 
     def of(self, device: str, t: float) -> Whereabouts | None:
         if fix := self.present.get(device):

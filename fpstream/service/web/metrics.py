@@ -44,7 +44,7 @@ class _Counters(Collector):
             ("unfixed_groups", "Groups of readings that gave no fix.", pipeline.unfixed),
             ("pipeline_failures", "Internal errors.", daemon.positioning.failures),
             ("fixes", "Fixes sent out.", daemon.outputs.publisher.fixes),
-            ("events", "Events sent out.", daemon.outputs.outbox.delivered),
+            ("events", "Events sent out.", daemon.outputs.post.delivered),
             ("evicted_devices", "Devices dropped at the device limit.", pipeline.devices.evicted),
             ("connections", "Connections made to the broker.", daemon.control.connections),
         ):
@@ -52,6 +52,11 @@ class _Counters(Collector):
         for name, meaning, gauge in (
             ("connected", "1 while connected to the broker.", daemon.connected),
             ("devices", "Devices known now.", len(pipeline.devices)),
+            (
+                "partitions",
+                "Partitions that this worker serves.",
+                len(status.partitions or ()) if daemon.team else None,
+            ),
             ("waiting_messages", "Messages waiting to be processed.", len(daemon.positioning.inbox)),
             ("survey_samples", "Stored survey samples.", status.samples),
             ("map_version", "The live map's version.", status.map),

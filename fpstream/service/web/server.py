@@ -29,7 +29,9 @@ TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 class Routes:
     def __init__(self, daemon: Daemon) -> None:
         known = LastKnown(daemon.config.limits.devices)
-        daemon.positioning.on_results.append(known.note)
+        daemon.on_overview.append(known.note)
+        if daemon.team and daemon.worker:
+            daemon.team.on_released.append(known.forget)
         self._daemon, self._registry = daemon, registry_of(daemon)
         self._feed, self._api = Feed(daemon, known), api.Api(daemon, known)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 import zlib
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from fpstream.wire.survey import Mark, parse_mark
 from fpstream.wire.workers import ASK_S, Relayed, Want
 
 MAX_MAP_BYTES = 2 << 30  # unpacked; above what the limit on a map's cells allows
+QUIET_S = 0.5  # the broker has sent what it retains of a map once no chunk has come for this long
 
 
 class Follower:
@@ -32,8 +34,21 @@ class Follower:
         self._wake = asyncio.Event()
         self.routes = {"map/chunk/+": self._receive_chunk, "survey/mark": self._receive_mark}
         marks.on_scan = self._relay
+        self._quiet_from_s = math.inf
+        self._is_loading = self._has_caught_up = False
+
+    @property
+    def has_caught_up(self) -> bool:
+        """It has had the map that there was when it started, if any. Until then its fixes would be worse."""
+        is_busy = self._arrived or self._is_loading or time.monotonic() < self._quiet_from_s
+        self._has_caught_up |= self._pipeline.version > 0 or not is_busy
+        return self._has_caught_up
 
     def on_connect(self) -> None:
+        self._quiet_from_s = time.monotonic() + QUIET_S
+        self._ask()
+
+    def _ask(self) -> None:
         self._link.publish(f"{self._prefix}/map/want", msgspec.json.encode(Want(self._pipeline.version)))
 
     async def run(self) -> None:
@@ -43,19 +58,21 @@ class Follower:
                 async with asyncio.timeout(ASK_S):
                     await self._wake.wait()
             except TimeoutError:
-                self.on_connect()
+                self._ask()
             self._wake.clear()
             arrived, self._arrived = self._arrived, None
             if arrived:
-                version, packed = arrived
+                (version, packed), self._is_loading = arrived, True
                 try:
                     data = await asyncio.to_thread(zlib.decompressobj().decompress, packed, MAX_MAP_BYTES)
                     await serve(self._pipeline, version, data)
                     self.on_change()
                 except (MapError, zlib.error) as error:
                     log.warning("map unusable", cause=str(error))
+                self._is_loading = False
 
     def _receive_chunk(self, _topic: str, payload: bytes) -> None:
+        self._quiet_from_s = time.monotonic() + QUIET_S
         try:
             self._arrived = self._joiner.add(payload) or self._arrived
             self._wake.set()

@@ -1,4 +1,4 @@
-"""One SQLite file for each hour and worker, so that age and size are bounded by removing files.
+"""One SQLite file for each hour, so that age and size are bounded by removing files.
 
 They use a rollback journal, which needs no space to be read and leaves no copy of what was erased. Numbers are whole,
 at a third of the size: milliseconds, millimetres, and 10⁻⁸ m² in a covariance.
@@ -30,7 +30,7 @@ SCHEMA = f"""
     PRAGMA user_version = {FORMAT};
     COMMIT;
 """
-_NAME = re.compile(r"(\d{4}-\d\d-\d\dT\d\d)Z-(\d+)\.sqlite3")
+_NAME = re.compile(r"(\d{4}-\d\d-\d\dT\d\d)Z\.sqlite3")
 
 
 def in_ms(t: float) -> int:
@@ -45,13 +45,12 @@ class Segment(NamedTuple):
     """One file. No stay in it reaches past its hour."""
 
     start_ms: int
-    worker: int
     path: Path
 
     @classmethod
-    def at(cls, folder: Path, hour: int, worker: int) -> Self:
+    def at(cls, folder: Path, hour: int) -> Self:
         start = datetime.fromtimestamp(hour * HOUR_MS / 1000, UTC)
-        return cls(hour * HOUR_MS, worker, folder / f"{start:%Y-%m-%dT%H}Z-{worker}.sqlite3")
+        return cls(hour * HOUR_MS, folder / f"{start:%Y-%m-%dT%H}Z.sqlite3")
 
     @property
     def end_ms(self) -> int:
@@ -115,5 +114,5 @@ def segments(folder: Path) -> list[Segment]:
             if named := _NAME.fullmatch(path.name):
                 with suppress(ValueError):
                     start = datetime.fromisoformat(f"{named[1]}:00Z")
-                    found.append(Segment(in_ms(start.timestamp()), int(named[2]), path))
+                    found.append(Segment(in_ms(start.timestamp()), path))
     return sorted(found)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import msgspec
@@ -31,11 +31,8 @@ class Past:
 
     def extent(self) -> Extent:
         def edge(which: str, ordered: Sequence[Segment]) -> float | None:
-            for _, hour in groupby(ordered, attrgetter("start_ms")):
-                times = [t for segment in hour for (t,) in _read(segment, f"SELECT {which}(t) FROM fixes", {}) if t]
-                if times:
-                    return float((min if which == "min" else max)(times) / 1000)
-            return None
+            times_ms = (t for segment in ordered for (t,) in _read(segment, f"SELECT {which}(t) FROM fixes", {}))
+            return next((t / 1000 for t in times_ms if t), None)
 
         return Extent(edge("min", self._segments), edge("max", self._segments[::-1]))
 

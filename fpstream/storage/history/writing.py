@@ -52,13 +52,13 @@ class _Rows(NamedTuple):
     spans: list[tuple[str, str, int, int]]  # as a Span, in milliseconds
 
 
-def add(folder: Path, worker: int, entries: Entries) -> None:
+def add(folder: Path, entries: Entries) -> None:
     """Adding the same again changes nothing, so what has failed may be tried anew. A damaged hour stops no other."""
     damage = None
     with without_erased(folder, entries) as allowed:
         for hour, rows in sorted(_by_hour(allowed).items()):
             try:
-                _add_to(Segment.at(folder, hour, worker), rows)
+                _add_to(Segment.at(folder, hour), rows)
             except DamagedError as error:
                 damage = error
     if damage:
@@ -99,7 +99,6 @@ def _chunks(rows: Sequence[object]) -> Iterator[tuple[str]]:
 
 
 def expire(folder: Path, before: float) -> None:
-    """Of every worker, since some may be no more."""
     for segment in segments(folder):
         if segment.end_ms <= in_ms(before):
             segment.remove()

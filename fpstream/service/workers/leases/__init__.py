@@ -1,0 +1,1 @@
+"""Failover: workers hold partitions by lease, in the key-value store of NATS."""

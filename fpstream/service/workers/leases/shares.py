@@ -1,0 +1,85 @@
+"""The partitions that a worker has claimed: their devices are in its pipeline, and each has a keeper of presence."""
+
+import asyncio
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
+
+from fpstream.pipeline.devices import Device
+from fpstream.pipeline.results import Results
+from fpstream.pipeline.step import Pipeline
+from fpstream.service.outputs.all import Outputs
+from fpstream.service.outputs.outbox import Outbox
+from fpstream.service.outputs.presence import PresenceKeeper
+from fpstream.service.workers.leases.shelf import PartitionShelf
+
+
+class _Share(NamedTuple):
+    shelf: PartitionShelf
+    keeper: PresenceKeeper
+    keeping: "asyncio.Task[None]"
+
+
+class Shares:
+    def __init__(self, pipeline: Pipeline, outputs: Outputs) -> None:
+        self._pipeline, self._outputs = pipeline, outputs
+        self.served: set[int] = set()
+        self.on_change: Callable[[list[Device]], None] = lambda released: None
+        self._held: dict[int, _Share] = {}  # also those that are being handed back
+        self._handing_back: list[asyncio.Task[None]] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._held)
+
+    @property
+    def error(self) -> str | None:
+        return next(filter(None, (share.shelf.error for share in self._held.values())), None)
+
+    async def take(self, shelf: PartitionShelf, tasks: asyncio.TaskGroup) -> None:
+        post, partition = self._outputs.post, shelf.partition
+        outbox = Outbox(post, f"{post.prefix}/bookmark/part/{partition}")
+        keeper = PresenceKeeper(shelf, outbox, self._outputs.leaves_traces)
+        await keeper.restore(self._pipeline.attendance, partition)
+        self._held[partition] = _Share(shelf, keeper, tasks.create_task(keeper.run()))
+        self.served.add(partition)
+        self.on_change([])
+
+    async def hand_back(self, partitions: set[int]) -> None:
+        """Only once their events are delivered, since the next holder would send those too."""
+        self._stop_serving(partitions)
+        async with asyncio.TaskGroup() as tasks:
+            self._handing_back = [tasks.create_task(self._hand_back(partition)) for partition in partitions]
+
+    def drop_all(self) -> None:
+        """With all that is not stored: the next holder goes on from what is."""
+        for task in (*self._handing_back, *(share.keeping for share in self._held.values())):
+            task.cancel()
+        self._held.clear()
+        self._stop_serving(set(self.served))
+
+    def note(self, results: Results, now_s: float) -> None:
+        if not (results.gone or results.changed):
+            return
+        parted = defaultdict[int, Results](lambda: Results([], []))
+        for device in results.gone:
+            parted[device.partition].gone.append(device)
+        for device in results.changed:
+            parted[device.partition].changed.append(device)
+        partition_of = {device.id: device.partition for device in (*results.gone, *results.changed)}
+        for event in (*results.earlier_events, *results.events):
+            parted[partition_of[event.device]].earlier_events.append(event)
+        for partition, its_results in parted.items():
+            self._held[partition].keeper.note(its_results, now_s)
+
+    async def _hand_back(self, partition: int) -> None:
+        share = self._held[partition]
+        await share.keeper.flush(math.inf)
+        share.keeping.cancel()
+        await share.shelf.release()
+        del self._held[partition]
+
+    def _stop_serving(self, partitions: set[int]) -> None:
+        if partitions:
+            self.served -= partitions
+            self.on_change(self._pipeline.release(partitions))
