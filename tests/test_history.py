@@ -101,8 +101,18 @@ def test_a_stay_across_hours_is_one_visit_and_occupancy_adds_up_to_the_time_on_t
     site, dock = archive.past.dwell(NOON - 3600, NOON + 3600)
     assert (site.zone, site.total_s, dock.visits, dock.total_s, dock.first) == (None, 1900, 1, 1800, NOON - 600)
     cells = archive.past.occupancy(NOON - 3600, NOON + 3600, 0, 1.0).cells
-    assert max(cells, key=lambda cell: cell[2]) == (-3, 3, 1798)
+    assert max(cells, key=lambda cell: cell[2]) == (-3, 3, 1800)
     assert sum(seconds for _, _, seconds in cells) == 1900
+
+
+@pytest.mark.parametrize(("start_s", "end_s"), [(0, 30), (40, 50), (50, 85), (100, 200)])
+def test_a_still_device_counts_for_any_period_and_up_to_a_kill(archive, start_s, end_s):
+    chronicle = Chronicle(Thinning(1.0, 0.5))
+    for s in range(106):
+        chronicle.note([fix_at("cart", NOON + s, 0)])
+        writing.add(archive.folder, chronicle.take())
+    assert archive.past.occupancy(NOON + start_s, NOON + end_s, 0, 1.0).cells == [(0, 0, min(end_s, 105) - start_s)]
+    assert archive.past.last_seen("cart", NOON + 999).t == NOON + 105
 
 
 def test_a_clock_that_jumps_makes_no_stay_and_writing_twice_changes_nothing(archive):
@@ -191,6 +201,8 @@ def test_the_commands_give_json_csv_and_tables(archive, capsys):
     assert "0:30:00" in output("dwell", "--zone", "dock", *day)
     with pytest.raises(FpstreamError, match=r"last seen at 2027-03-01T13:21:40\+01:00, at \(100.00, 3.00\)"):
         output("where", "cart", "--at", NOON + 7200)
+    with pytest.raises(FpstreamError, match="is the name of cart"):
+        output("track", "=Cart()")
     with pytest.raises(FpstreamError, match="no zone 'dokc'"):
         output("dwell", "--zone", "dokc", *day)
 

@@ -55,7 +55,7 @@ def test_a_forklift_that_passes_gives_one_start_and_one_end_for_each_person_near
     start, end = (results := rig.walk(14)).events
     assert told(results) == [("start", "tag1", "tag2"), ("end", "tag1", "tag2")]
     assert (start.t, start.distance_m) == (pytest.approx(3.2, abs=0.4), pytest.approx(2.7, abs=0.35))
-    assert end.dwell_s == pytest.approx(end.t - start.t, abs=0.01)
+    assert end.dwell_s == pytest.approx(2.8, abs=0.4)  # 5.7 m of its way lie within 3 m
     assert end.t == pytest.approx(8.6, abs=0.6)
 
 
@@ -159,12 +159,20 @@ def test_only_listed_devices_pass_and_each_key_comes_from_the_own_table_or_else_
     assert np.median(results.errors) < 0.5
 
 
+def test_the_roster_says_why_a_device_would_not_be_heard():
+    roster = Roster(config_of(hall(), '[tracking]\nlisted_only = true\n[[device]]\nid = "b3"\nname = "Ada"').pipeline)
+    assert roster.why_unheard("Ada") == "Ada is the name of b3. Give the device's id"
+    assert "listed_only" in roster.why_unheard("b4")
+    assert roster.why_unheard("b3") is None
+
+
 @pytest.mark.parametrize(
     ("tables", "cause"),
     [
         (KINDS + RULE.replace('"person"', '"persn"'), "the kind 'persn'. Use one of 'forklift', 'person'"),
         ("[tracking]\nlisted_only = true", "no device would pass"),
-        (KINDS + RULE + '[mqtt]\nurl = "mqtt://b"\n[workers]\ncount = 2\npartitions = 4', "in one process"),
+        ('[[device]]\nid = "*"\n[[device]]\nid = "f-*"', "never applies"),
+        ('[device]\nid = "a"', "two brackets"),
     ],
 )
 def test_a_rule_or_a_list_that_could_never_work_is_refused(tables, cause):

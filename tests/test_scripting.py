@@ -23,6 +23,8 @@ def test_a_route_is_walked_at_its_speed_with_its_waits_and_floors_and_then_the_d
         (lambda world: Fault("slient", "ap1"), "no fault 'slient'"),
         (lambda world: Fault("turned", "ap1"), "without an amount"),
         (lambda world: (world.faults.append(Fault("silent", "ap01")), world.messages()), "'ap01', which is not an AP"),
+        (lambda world: Fault("drop", "ap1", 50), "is a share"),
+        (lambda world: Fault("silent", "ap1", 30), "has no amount"),
         (lambda world: world.scene.with_aps(sends=("rnage",)), "rnage"),
         (lambda world: world.route("tag9", (1, 1)), "no device 'tag9'"),
         (lambda world: world.route("tag1", [(1, 1), (2, 2)]), "Give each by itself"),

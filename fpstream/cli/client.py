@@ -52,7 +52,8 @@ class Client:
             *([any_worker] if any_worker else self.statuses),
             *(f"{self._config.mqtt.prefix}/{topic}" for topic in topics),
         ]
-        async with connected(self._config.mqtt, [(topic, 1) for topic in filters], receive) as self.link:
+        qos = self._config.subscription_qos
+        async with connected(self._config.mqtt, [(topic, qos) for topic in filters], receive) as self.link:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._all_known.wait(), STATUS_WAIT_S)
             yield self

@@ -16,11 +16,14 @@ from fpstream.config.schema import Config
 from fpstream.model.errors import FpstreamError
 from fpstream.model.past import Dwell, PastFix
 from fpstream.model.times import local, parse_period, parse_time
+from fpstream.model.wording import ID_RULE
+from fpstream.pipeline.roster import Roster
 from fpstream.storage.config_file import load_config
 from fpstream.storage.history import erasure
 from fpstream.storage.history.files import folder_of, segments
 from fpstream.storage.history.reading import Past
 from fpstream.tables.csvfile import as_text
+from fpstream.wire.payloads import is_id
 
 FIX_COLUMNS = "device", "name", "time", "x", "y", "floor", "z", "r95_m", "zones"
 DWELL_COLUMNS = "device", "name", "zone", "visits", "total_s", "longest_s", "first", "last"
@@ -65,7 +68,9 @@ def where(device: str, *, at: str | None = None, config: ConfigFile = DEFAULT_CO
     at
         ISO 8601, 14:00 or Unix seconds. By default, now.
     """
-    past, t = _past(load_config(config)), time.time() if at is None else parse_time(at, time.time())
+    settings = load_config(config)
+    past, t = _past(settings), time.time() if at is None else parse_time(at, time.time())
+    _check_id(settings, past, device)
     if not (fixes := past.where(t, device)):
         raise FpstreamError(_absence(past, device, t))
     if form.json and not form.csv:
@@ -85,7 +90,9 @@ def track(
     device
         Its id.
     """
-    fixes = _past(load_config(config)).track(device, *parse_period(start, end, time.time()))
+    settings = load_config(config)
+    _check_id(settings, past := _past(settings), device)
+    fixes = past.track(device, *parse_period(start, end, time.time()))
     form.write(fixes, FIX_COLUMNS, _row_of_fix)
 
 
@@ -109,7 +116,8 @@ def dwell(
         Only this zone.
     """
     settings = load_config(config)
-    dwells = _past(settings).dwell(*parse_period(start, end, time.time()), device, zone)
+    _check_id(settings, past := _past(settings), device)
+    dwells = past.dwell(*parse_period(start, end, time.time()), device, zone)
     if not dwells and zone and all(zone != known.id for known in settings.zones):
         raise FpstreamError(f"there is no zone {zone!r} in {config}, nor in that part of the history.")
     if form.csv:
@@ -150,6 +158,14 @@ def _past(config: Config) -> Past:
     if not config.history and not segments(folder_of(config.storage.dir)):
         raise FpstreamError("history is off. Add a [history] table to the config, and reload the daemon.")
     return Past(config)
+
+
+def _check_id(config: Config, past: Past, device: str | None) -> None:
+    mix_up = device and Roster(config.pipeline).mix_up(device)
+    if device and mix_up and not past.last_seen(device, time.time()):
+        raise FpstreamError(f"{mix_up}.")
+    if device and not is_id(device):
+        raise FpstreamError(f"{device!r} is no device's id, which has {ID_RULE}.")
 
 
 def _absence(past: Past, device: str, t: float) -> str:

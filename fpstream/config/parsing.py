@@ -81,13 +81,16 @@ def _reworded(cause: str, place: _Place) -> str:
     if cause.startswith("Invalid enum"):
         return f"{place.value!r} is not known. Use one of {', '.join(map(repr, place.expected.values))}"
     if "matching regex" in cause and limits.ID_PATTERN in cause:
-        return f"{place.value!r} is not allowed. Use {ID_RULE}"
+        levels = ", with / between levels" if f"(/{limits.ID_PATTERN}" in cause else ""
+        return f"{place.value!r} is not allowed. Use {ID_RULE}{levels}"
     if "matching regex" in cause and place.words[-1] == "id":
         return f"{place.value!r} is not allowed. Use an id, with * for any characters and ? for any one"
     if "matching regex" in cause:
         return f"{place.value!r} is not a path. Name one, or remove the key"
     if cause.startswith("Expected `array`") and place.words[-1:] == ["keep_out"]:
         return "it is a list of areas, each with three corners or more. Write [[[x, y], [x, y], [x, y]]] for one"
+    if cause == "Expected `array`, got `object`" and len(place.words) == 1:
+        return f"write [[{place.words[0]}]], with two brackets, since there may be several"
     if cause.startswith("Expected"):
         cause = with_type_words(cause)
         return f"{cause[0].lower()}{cause[1:]}. Correct that value"

@@ -241,6 +241,11 @@ class Config(Strict, frozen=True):
         return site if site.bounds or not self.floors else replace(site, bounds=around_the_outlines(site))
 
     @property
+    def subscription_qos(self) -> int:
+        """NATS makes a consumer for each subscription at QoS 1. With a node down, that holds up reconnecting."""
+        return 0 if self.workers else 1
+
+    @property
     def has_failover(self) -> bool:
         return bool(self.workers and self.workers.nats_urls)
 

@@ -13,7 +13,8 @@ LONGEST_SILENCE_S = 1200.0  # within one stay. It also keeps a clock that jumps 
 
 class Kept(NamedTuple):
     fix: Fix
-    stands_for_s: float  # the time since its device's last
+    stands_for_s: float  # until its device's next. It is entered again as that grows
+    is_new: bool
 
 
 class Span(NamedTuple):

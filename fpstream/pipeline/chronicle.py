@@ -23,11 +23,17 @@ class _Trail(Struct, gc=False):
 class Chronicle:
     def __init__(self, thinning: Thinning) -> None:
         self.thinning = thinning
-        self.entries = Entries([], [])
+        self._fixes: dict[tuple[str, float], Kept] = {}
+        self._spans: list[Span] = []
         self._trails: dict[str, _Trail] = {}
 
+    def __len__(self) -> int:
+        """Of the entries that wait to be taken."""
+        return len(self._fixes) + len(self._spans)
+
     def take(self) -> Entries:
-        entries, self.entries = self.entries, Entries([], [])
+        entries = Entries(list(self._fixes.values()), self._spans)
+        self._fixes, self._spans = {}, []
         return entries
 
     def note(self, fixes: Iterable[Fix]) -> None:
@@ -59,7 +65,7 @@ class Chronicle:
         has_crossed = fix.zones != trail.kept.zones or fix.floor != trail.kept.floor
         has_moved = has_crossed or is_news(fix, trail.kept, self.thinning)
         if has_moved and trail.latest.t - trail.kept.t > self.thinning.min_interval_s + WAIT_S:
-            self._keep(trail)  # so that the time that it has stood counts for where it stood
+            self._keep(trail)  # so that its track shows when it set off
         trail.latest = fix
         if has_moved or fix.t - trail.kept.t >= BEAT_S:
             self._keep(trail)
@@ -67,10 +73,17 @@ class Chronicle:
             self._span(trail)
 
     def _keep(self, trail: _Trail) -> None:
-        self.entries.fixes.append(Kept(trail.latest, trail.latest.t - trail.kept.t))
-        trail.kept = trail.latest
+        self._lengthen(trail)
+        trail.kept = fix = trail.latest
+        self._fixes[fix.device, fix.t] = Kept(fix, 0.0, is_new=True)
+
+    def _lengthen(self, trail: _Trail) -> None:
+        if trail.latest is not trail.kept:
+            waiting = self._fixes.get(key := (trail.kept.device, trail.kept.t))
+            self._fixes[key] = Kept(trail.kept, trail.latest.t - trail.kept.t, bool(waiting and waiting.is_new))
 
     def _span(self, trail: _Trail) -> None:
+        self._lengthen(trail)
         earlier, trail.spanned = trail.spanned, trail.latest
         for zone in (SITE, *earlier.zones):
-            self.entries.spans.append(Span(earlier.device, zone, earlier.t, trail.latest.t))
+            self._spans.append(Span(earlier.device, zone, earlier.t, trail.latest.t))

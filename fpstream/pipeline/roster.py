@@ -24,11 +24,23 @@ class Roster:
         self._by_id = {table.id: table for table in tables}
         self._patterns = [table for table in tables if table.is_pattern]
         self._usual_m, self._usual_s = float(settings.site.device_height_m), settings.tracking.lost_after_s
+        self._listed_only = settings.tracking.listed_only
         self.soonest_lost_s = min([self._usual_s, *(table.lost_after_s for table in tables if table.lost_after_s)])
         self.table_of = lru_cache(REMEMBERED)(self._find)
 
     def is_listed(self, device: str) -> bool:
         return self.table_of(device) is not _UNLISTED
+
+    def mix_up(self, device: str) -> str | None:
+        """In words, if somebody has given a device's name for its id."""
+        named = (table for table in self._by_id.values() if table.name == device and device not in self._by_id)
+        table = next(named, None)
+        return f"{device} is the name of {table.id}. Give the device's id" if table else None
+
+    def why_unheard(self, device: str) -> str | None:
+        is_kept_out = self._listed_only and not self.is_listed(device)
+        unlisted = f"{device} is in no [[device]] table, so listed_only drops its readings" if is_kept_out else None
+        return self.mix_up(device) or unlisted
 
     def lost_after_s(self, device: str) -> float:
         return self.table_of(device).lost_after_s or self._usual_s

@@ -49,7 +49,7 @@ class Daemon:
         self.readings = Link(
             login, f"{name}r", [(topic, 0) for topic in decoder.filters], self.positioning.receive, sheds=True
         )
-        router = Router()
+        router = Router(config.subscription_qos)
         self.route = router.add
         self.control = Link(login, f"{name}c", router.filters, router)
         self.positioning.links = [self.readings, self.control]
@@ -132,6 +132,7 @@ class Daemon:
         acknowledge = partial(self.control.publish, f"{prefix}/survey/ack", qos=1)
         self.desk = desk = SurveyDesk(config, self.store, self.marks, self.bad, acknowledge)
         desk.on_stored = keeper.poke
+        desk.why_unheard = lambda device: self.pipeline.roster.why_unheard(device)
         desk.live_map = lambda: self.pipeline.map
         self.route(f"{prefix}/survey/sample", lambda topic, payload: desk.receive_sample(payload))
         self.route(f"{prefix}/survey/mark", lambda topic, payload: desk.receive_mark(payload))

@@ -97,8 +97,9 @@ class Crowd:
         xy = np.column_stack([x.ravel(), y.ravel()]) + self.scene.corner_m
         return self._rng.permutation(xy[is_walkable(self.scene, xy, floor)])
 
-    def pace(self, device: int, start: Real, end: Real) -> None:
-        """Have one device walk to and fro."""
+    def pace(self, device: int | str, start: Real, end: Real) -> None:
+        """Have one device, by its id or its row, walk to and fro."""
+        device = self.row(device) if isinstance(device, str) else device
         if self._routes.pop(device, None) or not self.speed_m_s[device]:
             self.speed_m_s[device] = self.scene.speed_m_s
         self.xy[device], self._goal[device], self._other_end[device] = start, end, np.array(start, float)

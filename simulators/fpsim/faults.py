@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from numbers import Real
 from typing import Literal, get_args
 
 from msgspec import Struct
@@ -45,6 +46,12 @@ class Fault(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError(f"there is no fault {self.kind!r}. Use one of {', '.join(get_args(Kind))}")
         if self.kind in SIZED and not self.amount:
             raise ValueError(f'a "{self.kind}" fault does nothing without an amount')
+        if not all(isinstance(number, Real) for number in (self.amount, self.start_s, self.end_s)):
+            raise TypeError("a fault's amount, start_s and end_s must be numbers")
+        if self.kind in ("drop", "corrupt") and not 0 < self.amount <= 1:
+            raise ValueError(f'the amount of a "{self.kind}" fault is a share, from 0 to 1')
+        if self.kind not in SIZED and self.amount:
+            raise ValueError(f'a "{self.kind}" fault has no amount. For its time, give start_s and end_s')
         if self.end_s <= self.start_s:
             raise ValueError("a fault's end_s must come after its start_s")
         if (self.kind == "swapped") != (self.other is not None):

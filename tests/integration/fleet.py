@@ -166,7 +166,7 @@ class Fleet(Session):
         elif kind == "event":
             self.copies[node, body["id"]] += 1
             self.told[body["id"]] = body
-        elif node == (1 if self.harmed == 0 else 0):
+        elif node == (1 if self.harmed == 0 else 0) and not (message.retain and self.told):  # which may be out of date
             self.receive(message.topic, message.payload)
 
 

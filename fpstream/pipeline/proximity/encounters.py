@@ -52,6 +52,7 @@ class Encounters:
         # By either device, in the order of their starts.
         self._pairs_of: dict[str, dict[_Pair, None]] = defaultdict(dict)
         self._apart_since: dict[_Pair, float] = {}
+        self._near_until: dict[_Pair, float] = {}  # when they were last within the distance, if that is known
 
     def adopt(self, t: float, gone: Sequence[Device]) -> list[Event]:
         """Take over what the devices remember from before a reload or a restart, and end what no rule covers now."""
@@ -118,7 +119,10 @@ class Encounters:
             if not other or other.device not in self._devices:
                 continue
             gap = Gap.between(fix, other)
-            if fix.floor == other.floor and not _is_surely_apart(gap, self._rules[pair.rule].within_m):
+            within_m = self._rules[pair.rule].within_m
+            if fix.floor == other.floor and gap.distance_m < within_m:
+                self._near_until[pair] = fix.t
+            if fix.floor == other.floor and not _is_surely_apart(gap, within_m):
                 self._apart_since.pop(pair, None)
             elif fix.t - self._apart_since.setdefault(pair, fix.t) >= APART_S:
                 events.append(self._end(pair, self._devices[pair.device], fix.t, round(gap.distance_m, 2)))
@@ -129,7 +133,7 @@ class Encounters:
         return len(self._pairs_of.get(device, ())) < MOST_ENCOUNTERS and device in self._devices
 
     def _start(self, pair: _Pair, t: float, gap: Gap) -> Event:
-        self._devices[pair.device].encounters[pair.key] = t
+        self._devices[pair.device].encounters[pair.key] = self._near_until[pair] = t
         self._link(pair)
         distance_m = round(gap.distance_m, 2)
         return Event(pair.device, t, "proximity_start", None, rule=pair.rule, other=pair.other, distance_m=distance_m)
@@ -138,12 +142,13 @@ class Encounters:
         self._pairs_of[pair.device][pair] = self._pairs_of[pair.other][pair] = None
 
     def _end(self, pair: _Pair, device: Device, t: float, distance_m: float | None = None) -> Event:
-        self._apart_since.pop(pair, None)
+        apart_t = self._apart_since.pop(pair, t)
+        near_t = min(self._near_until.pop(pair, apart_t), t)
         for name in (pair.device, pair.other):
             del self._pairs_of[name][pair]
             if not self._pairs_of[name]:
                 del self._pairs_of[name]
-        dwell_s = round(max(t - device.encounters.pop(pair.key), 0.0), 3)
+        dwell_s = round(max(near_t - device.encounters.pop(pair.key), 0.0), 3)
         return Event(
             pair.device, t, "proximity_end", None, dwell_s, rule=pair.rule, other=pair.other, distance_m=distance_m
         )

@@ -13,7 +13,8 @@ class _Entry(NamedTuple):
 
 
 class Router:
-    def __init__(self) -> None:
+    def __init__(self, most_qos: int) -> None:
+        self._most_qos = most_qos
         self.filters: list[tuple[str, int]] = []
         self._entries: dict[str, list[_Entry]] = defaultdict(list)
 
@@ -23,7 +24,7 @@ class Router:
         A topic may end in `/+`. Then it takes retained ones, and only those topics that nobody has named in full.
         """
         if topic not in self._entries:
-            self.filters.append((topic, qos))
+            self.filters.append((topic, min(qos, self._most_qos)))
         self._entries[topic].append(_Entry(handler, retained or topic.endswith("/+")))
 
     def __call__(self, topic: str, payload: bytes, retained: bool) -> None:

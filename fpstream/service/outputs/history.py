@@ -50,7 +50,7 @@ class HistoryKeeper:
         if not self._settings:
             return
         self._chronicle.end(device.id for device in results.gone)
-        if self._waiting.size + self._chronicle.entries.size < MAX_WAITING:
+        if self._waiting.size + len(self._chronicle) < MAX_WAITING:
             self._chronicle.note(results.unthinned)
         else:
             self.dropped += len(results.unthinned)
@@ -88,10 +88,10 @@ class HistoryKeeper:
         """The bounds are kept also when adding fails, since that may be what makes room."""
         try:
             writing.add(self._folder, self._waiting)
-            self.stored += len(self._waiting.fixes)
+            self.stored += sum(kept.is_new for kept in self._waiting.fixes)
             self._waiting = Entries([], [])
         except DamagedError:
-            self.dropped += len(self._waiting.fixes)
+            self.dropped += sum(kept.is_new for kept in self._waiting.fixes)
             self._waiting = Entries([], [])
             raise
         finally:

@@ -40,6 +40,7 @@ class SurveyDesk:
         self._config, self._store, self._marks, self._bad, self._send = config, store, marks, bad, send
         self._site, self._check = config.site, SampleChecker(config.site)
         self.on_stored: Callable[[], None] = lambda: None
+        self.why_unheard: Callable[[str], str | None] = lambda device: None  # if the config shows it
         self.live_map: Callable[[], RadioMap | None] = lambda: None
         self.acks = Counter[str]()
         self.error: str | None = None
@@ -166,6 +167,8 @@ class SurveyDesk:
                 heard = "too few APs" if collection.pending else "no AP"
                 cause = f"{heard} heard {mark.device} during the mark. One that seldom transmits needs more seconds"
                 ack = Ack(mark.id, False, cause, retry=True)
+                if not collection.pending and (mistake := self.why_unheard(mark.device)):
+                    ack = Ack(mark.id, False, mistake)
                 if mark.id in self._cancelled:
                     ack = Ack(mark.id, False, "the mark was cancelled")
                 elif collection.scans:

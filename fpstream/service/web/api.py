@@ -73,8 +73,9 @@ class Api:
 
     async def devices(self, which: Which) -> list[Whereabouts]:
         """The last known position of every device that is present, or was lost within a day."""
-        if which.zone and all(zone.id != which.zone for zone in self._daemon.config.zones):
-            raise RefusalError(400, f"there is no zone {which.zone!r}")
+        self._check_zone(which.zone)
+        if which.kind and all(table.kind != which.kind for table in self._daemon.config.devices):
+            raise RefusalError(400, f"no [[device]] table has the kind {which.kind!r}")
         return [
             its
             for its in self._known.all(time.time())
@@ -105,11 +106,18 @@ class Api:
 
     async def dwell(self, stays: Stays) -> list[Dwell]:
         """How long each device stayed in each zone, and on the site."""
-        return await self._from_history(lambda past: past.dwell(*stays.times, stays.device, stays.zone))
+        dwells = await self._from_history(lambda past: past.dwell(*stays.times, stays.device, stays.zone))
+        if not dwells:  # else it may be a zone of an earlier config
+            self._check_zone(stays.zone)
+        return dwells
 
     async def occupancy(self, area: Area) -> Occupancy:
         """The time that all devices have spent in each square of a floor."""
         return await self._from_history(lambda past: past.occupancy(*area.times, area.floor, area.cell_m))
+
+    def _check_zone(self, name: str | None) -> None:
+        if name and all(zone.id != name for zone in self._daemon.config.zones):
+            raise RefusalError(400, f"there is no zone {name!r}")
 
     async def _from_history(self, ask: Callable[[Past], T]) -> T:
         if not (config := self._daemon.config).history:

@@ -48,7 +48,7 @@ def query_of(request: web.Request, record: type[T]) -> T:
     try:
         return msgspec.convert({**request.query, **request.match_info}, record, strict=False)
     except msgspec.ValidationError as error:
-        raise RefusalError(400, in_plain_words(str(error))) from None
+        raise RefusalError(400, in_plain_words(str(error)).removesuffix(", not text in quotes")) from None
 
 
 class Guard:

@@ -92,7 +92,7 @@ class Team:
         self.owner = Owner(config, parts.control, parts.marks, parts.bad)
         self.gatherer = Gatherer(config, parts.outputs.post, parts.sightings, parts.bad)
         self._route(self.owner.routes | {"status/+": self._receive_status})
-        self._route(self.gatherer.routes, qos=0)
+        self._route(self.gatherer.routes)
         parts.router.add(f"{self._prefix}/bookmark/site", parts.outputs.post.receive_bookmark, retained=True)
         parts.positioning.on_results.append(self.gatherer.note)
         parts.reporter.on_connect.append(self.owner.on_connect)
@@ -104,7 +104,7 @@ class Team:
         follower.on_change = parts.reporter.changed.set
         informant = Informant(self._prefix, parts.control, parts.sightings)
         self._route(follower.routes)
-        self._route(informant.routes, qos=0)
+        self._route(informant.routes)
         parts.positioning.on_results.append(informant.note)
         parts.reporter.on_connect.append(follower.on_connect)
         self.on_released.append(informant.forget)
@@ -122,14 +122,14 @@ class Team:
         self._holder = Holder(self._settings, self._worker, Login.of(config.mqtt), parts.control, shares)
         self._holder.is_fit, self._holder.on_members = self._is_fit, self._note_members
         self._tasks.append(self._holder.run)
-        self._route({"bookmark/part/+": parts.outputs.post.receive_bookmark}, qos=0)
+        self._route({"bookmark/part/+": parts.outputs.post.receive_bookmark})
         if self._worker:
             self._deputy = Deputy(self._prefix, parts.control)
             self._route(self._deputy.routes)
 
-    def _route(self, routes: Mapping[str, Route], qos: int = 1) -> None:
+    def _route(self, routes: Mapping[str, Route]) -> None:
         for topic, handler in routes.items():
-            self._parts.router.add(f"{self._prefix}/{topic}", handler, qos)
+            self._parts.router.add(f"{self._prefix}/{topic}", handler)
 
     def _is_fit(self) -> bool:
         is_deaf = self._parts.control.is_deaf or self._parts.readings.is_deaf

@@ -47,12 +47,12 @@ class Past:
         return [found[name] for name in sorted(present & found.keys())]
 
     def last_seen(self, device: str, before: float) -> PastFix | None:
-        """However long before."""
+        """However long before. Its time is that of the stay's end, since a still device has few fixes stored."""
         query = "SELECT max(until) FROM stays WHERE device = :device AND since <= :to"
         for segment in reversed(self._segments):
             for (until,) in _read(segment, query, {"device": device, "to": in_ms(before)}):
                 if until and (fixes := self.where(min(before, (until + 0.5) / 1000), device)):
-                    return fixes[0]
+                    return msgspec.structs.replace(fixes[0], t=min(before, until / 1000))
         return None
 
     def track(self, device: str, start: float, end: float) -> Iterator[PastFix]:
@@ -69,13 +69,17 @@ class Past:
 
     def occupancy(self, start: float, end: float, floor: int, cell_m: float) -> Occupancy:
         query = (
-            "SELECT (x + :shift) / :cell AS i, (y + :shift) / :cell AS j, sum(stands_for) FROM fixes"
-            " WHERE t BETWEEN :from AND :to AND floor = :floor GROUP BY i, j"
+            "SELECT (x + :shift) / :cell AS i, (y + :shift) / :cell AS j,"
+            " sum(min(t + stands_for, :to) - max(t, :start)) FROM fixes"
+            " WHERE t BETWEEN :from AND :to AND t + stands_for > :start AND floor = :floor GROUP BY i, j"
         )
         cell = round(1000 * cell_m)
         shift = cell << 32  # SQLite divides towards zero
         spent = Counter[tuple[int, int]]()
-        for i, j, spent_ms in self._rows(query, start, end, floor=floor, cell=cell, shift=shift):
+        rows = self._rows(
+            query, start - max(LOOKS_BACK_S), end, start=in_ms(start), floor=floor, cell=cell, shift=shift
+        )
+        for i, j, spent_ms in rows:
             spent[i * cell - shift, j * cell - shift] += spent_ms
         return Occupancy(cell / 1000, [(x / 1000, y / 1000, ms / 1000) for (x, y), ms in sorted(spent.items()) if ms])
 
@@ -83,7 +87,7 @@ class Past:
         query = f"SELECT max(t), {_COLUMNS} FROM fixes WHERE t BETWEEN :from AND :to AND {_ITS} GROUP BY device"
         return {fix.device: fix for fix in map(self._fix_of, sorted(self._rows(query, start, end, device=device)))}
 
-    def _rows(self, query: str, start: float, end: float, **values: object) -> Iterator[tuple[Any, ...]]:
+    def _rows(self, query: str, start: float, end: float, /, **values: object) -> Iterator[tuple[Any, ...]]:
         first_ms, last_ms = in_ms(start), in_ms(end)
         for segment in self._segments:
             if segment.end_ms > first_ms and segment.start_ms <= last_ms:

@@ -17,7 +17,7 @@ CHUNK = 1000  # rows a statement: the interpreter is held only while they are en
 
 # Rows go in as JSON. With `executemany`, each would wait its turn for the interpreter behind the hot loop.
 _ADD_FIXES = """
-    INSERT OR IGNORE INTO fixes SELECT
+    INSERT INTO fixes SELECT
         CAST(1e3 * json_extract(value, '$[0].t') AS INTEGER),
         json_extract(value, '$[0].device'),
         round(1e3 * json_extract(value, '$[0].x')),
@@ -31,7 +31,8 @@ _ADD_FIXES = """
         round(1e8 * json_extract(value, '$[0].cov[1][1]')),
         json_extract(value, '$[0].zones'),
         round(1e3 * json_extract(value, '$[1]'))
-    FROM json_each(?)
+    FROM json_each(?) WHERE true
+    ON CONFLICT (t, device) DO UPDATE SET stands_for = max(stands_for, excluded.stands_for)
 """
 # A span that touches a stored one lengthens it.
 _ADD_SPANS = """
