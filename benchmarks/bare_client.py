@@ -18,8 +18,8 @@ async def main(port: int) -> None:
     def receive(topic: str, payload: bytes, _retained: bool) -> None:
         nonlocal count
         count += 1
-        for _ in range(0 if count % 6 else 1 if topic.count("/") == 3 else 100):
-            link.publish("peer/fix/none", FIX)
+        if not count % 6:
+            link.publish_all([("peer/fix/none", FIX)] * (1 if topic.count("/") == 3 else 100))
 
     async with connected(Mqtt(f"mqtt://127.0.0.1:{port}"), [("peer/obs/#", 0)], receive) as link:
         link.publish("peer/status", b"online")

@@ -22,7 +22,7 @@ SCENE = hall(77, sensitivity_dbm=-120.0)  # every AP hears every device, as the 
 SECONDS = 8
 SINGLE, BATCHED, BOTH = "one message a reading", "batches of 100 in", "batches in and out"
 CASES = {SINGLE: (0, ""), BATCHED: (100, ""), BOTH: (100, "[output]\nbatch = true")}
-RATES = {SINGLE: (2_000, 6_000), BATCHED: (30_000,), BOTH: (30_000,)}  # readings a second
+RATES = {SINGLE: (2_000, 6_000), BATCHED: (18_000,), BOTH: (18_000,)}  # readings a second
 PEERS = {  # each takes the same messages in, and sends as many out
     SINGLE: ["benchmarks.peer_daemon"],
     BATCHED: ["benchmarks.batch_peer_daemon", "single"],

@@ -11,7 +11,7 @@ from fpstream.pipeline.step import TICK_S, Pipeline
 from fpstream.service.inbox import MAX_WAIT_S, Inbox, Message
 from fpstream.service.logs import Sparing
 from fpstream.service.mqtt.link import Link
-from fpstream.service.schedule import Alarm, Every
+from fpstream.service.schedule import Alarm, Allowance, Every
 from fpstream.service.watchdog import Watchdog
 from fpstream.wire import adapters
 from fpstream.wire.readings import ReadingDecoder, size_of
@@ -20,6 +20,8 @@ DRAIN_S = 0.01  # reading the socket comes first, but for no longer than a turn 
 PAUSE_S = 1.0  # a turn that comes this much too late finds readings that have waited for as long
 BACKLOG_S = 0.3  # after a pause or a stall, the broker sends all that it holds within this,
 MAX_BACKLOG_S = 2.0  # or for as long as more keeps coming
+# A turn costs as much as twenty readings, so on a busy site they are left to gather for this long. A device moves 1 cm.
+TURN_S, TURNS_AT_ONCE = 0.007, 30
 BUSY = 2  # messages left over from the last turn, above which the event loop hardly gets to the other connections
 
 
@@ -33,7 +35,9 @@ class Positioning:
         self.inbox = Inbox(lambda topic: "".join(decode.names(topic)[:1]), self._count_shed, pipeline.intake.heaviness)
         self.shed = self.failures = 0
         self._alarm, self._ticks, self._watchdog = Alarm(), Every(TICK_S), Watchdog()
+        self._turns = Allowance(TURN_S, TURNS_AT_ONCE)
         self._has_unread = False  # the socket was not read to its end
+        self._has_had_messages = False  # in the last turn
         self._held_until_s = -math.inf  # when the last pause or stall ended
         self._log = Sparing()
 
@@ -47,13 +51,19 @@ class Positioning:
         intake, read_s = self.pipeline.intake, time.monotonic()
         self.pipeline.listen_anew(read_s)
         while True:
-            due_s = read_s
+            due_s, now_s = read_s, time.monotonic()
+            is_gathering = self._has_had_messages and self._turns.next_s > now_s - TURN_S
+            for link in self.links[:1]:
+                link.watch(is_wanted=not is_gathering)
             if self._is_behind:
                 await asyncio.sleep(0)
+            elif is_gathering:
+                await asyncio.sleep(self._turns.next_s - now_s)
             else:
                 due_s = max(min(intake.deadline_s, self._ticks.next_s, self._watchdog.next_s), read_s)
                 await self._alarm.sleep_until(due_s)
             read_s = time.monotonic()
+            self._turns.take_turn(read_s)
             is_tick = self._ticks.take_turn(read_s)
             self._note_gaps(read_s, was_paused=read_s - due_s > PAUSE_S)
             try:
@@ -94,6 +104,7 @@ class Positioning:
         epoch_s = time.time() - time.monotonic()
         intake = self.pipeline.intake
         messages = [] if intake.grouper.closed else self.inbox.take(now_s)
+        self._has_had_messages = bool(messages)
         decoded = [self.decode(message.topic, message.payload, message.received_s) for message in messages]
         batches = list(filter(None, decoded))
         # The rest of a burst may be waiting behind what was read, and its groups must not time out for our slowness.

@@ -1,6 +1,7 @@
 """When the hot loop runs. Times are those of the monotonic clock, which is the event loop's."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Coroutine
 
 Task = Callable[[], Coroutine[None, None, None]]  # that runs beside the hot loop
@@ -30,6 +31,18 @@ class Alarm:
     def _on_time(self) -> None:
         self._timer = None
         self.ring()
+
+
+class Allowance:
+    """Turns may come at any pace for a while, and after that one in each interval."""
+
+    def __init__(self, interval_s: float, at_once: int) -> None:
+        self._interval_s, self._saved_s = interval_s, at_once * interval_s
+        self.next_s = -math.inf  # when a turn is next allowed
+
+    def take_turn(self, now_s: float) -> None:
+        """One may be taken too soon, which delays the next by no more than an interval."""
+        self.next_s = min(max(self.next_s, now_s - self._saved_s), now_s) + self._interval_s
 
 
 class Every:

@@ -16,8 +16,8 @@ from paho.mqtt.properties import Properties
 
 from benchmarks import load
 from fpsim.processes import free_port
-from fpstream.service.broker import packets
 from fpstream.service.broker.child import EmbeddedBroker
+from fpstream.service.mqtt import packets
 from support import PATIENCE_S, children_of, new_fixes, prepared
 
 VERSIONS = [aiomqtt.ProtocolVersion.V311, aiomqtt.ProtocolVersion.V5]

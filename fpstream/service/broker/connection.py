@@ -6,8 +6,9 @@ import secrets
 from collections import deque
 from typing import cast
 
-from fpstream.service.broker import packets
-from fpstream.service.broker.packets import (
+from fpstream.service.broker.router import Router, Subscription
+from fpstream.service.mqtt import packets
+from fpstream.service.mqtt.packets import (
     V5,
     Fields,
     Kind,
@@ -18,7 +19,6 @@ from fpstream.service.broker.packets import (
     properties,
     string,
 )
-from fpstream.service.broker.router import Router, Subscription
 
 # A subscriber that is behind loses messages at QoS 0. At QoS 1 it loses its connection, and so knows.
 BEHIND_BYTES = 32 << 20

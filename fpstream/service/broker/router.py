@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple, Protocol
 
-from fpstream.service.broker.packets import Message, checked_topic, matches
+from fpstream.service.mqtt.packets import Message, checked_topic, matches
 
 KNOWN_TOPICS = 20_000  # whose subscribers are remembered
 LONG_TOPIC = 256  # bytes; those of longer ones are not

@@ -1,12 +1,13 @@
 """All that reaches into the private parts of aiomqtt and of its paho client, which is why both are pinned below 3.
 
-aiomqtt spends a task on each message that it receives, and waits for each one that it sends to be written. Paho
-does both at a fraction of that cost.
+aiomqtt spends a task on each message. Paho spends four system calls on each that it reads, and more on each that it
+writes than a fix takes to compute. Messages at QoS 0 need no bookkeeping, so they bypass both, many to a system call.
 """
 
 import asyncio
 import contextlib
 import socket
+import ssl
 from collections.abc import Callable
 from typing import Any
 
@@ -14,36 +15,112 @@ import aiomqtt
 from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.enums import MQTTErrorCode
 
-QOS_FLAGS, RETAIN_FLAG = 0b110, 0b001
+from fpstream.service.mqtt.packets import PLAIN_PUBLISH, RETAIN_FLAG, ProtocolError, read_varint
 
-OnMessage = Callable[[bytes, bytes, bool], None]  # topic, payload, retained
+READ_BYTES = 1 << 20
+READY_MADE = 0  # in place of a packet's kind, so that paho does nothing more once it is written
+
+OnMessage = Callable[[str, bytes, bool], None]  # topic, payload, retained
 
 
 def paho_of(client: aiomqtt.Client) -> Client:
     return client._client
 
 
-def prepare(client: aiomqtt.Client, on_message: OnMessage, timeout_s: float) -> None:
-    """Before connecting. `on_message` takes the place of aiomqtt's queue."""
-    paho = paho_of(client)
-    paho.connect_timeout = timeout_s
-    paho.disable_logger()
-    with_acknowledgement = paho._handle_publish
+class Reader:
+    """Takes the place of paho's reading, and of aiomqtt's queue. Make it before connecting."""
 
-    def hand_over(_client: object, _data: object, message: MQTTMessage) -> None:
-        on_message(message._topic, bytes(message.payload), message.retain)
+    def __init__(self, client: aiomqtt.Client, on_message: OnMessage) -> None:
+        self._client, self._paho, self._on_message = client, paho_of(client), on_message
+        self.messages = 0
+        self._buffer, self._filled = memoryview(bytearray(READ_BYTES)), 0
+        self._has_more = False  # the last read may have left some
+        self._is_watching = True
+        self._paho.on_message = self._hand_over
+        self._paho._packet_read = self._read_packets  # type: ignore[method-assign]
 
-    def handle_publish() -> MQTTErrorCode:
-        """At QoS 0 there is nothing to acknowledge, and paho's message object costs more than decoding a reading."""
-        flags, body = paho._in_packet["command"], paho._in_packet["packet"]
-        if flags & QOS_FLAGS:
-            return with_acknowledgement()
-        topic_end = 2 + int.from_bytes(body[:2])  # MQTT 3.1.1: the topic after its length, and then the payload
-        on_message(bytes(body[2:topic_end]), bytes(memoryview(body)[topic_end:]), bool(flags & RETAIN_FLAG))
+    def read(self) -> bool:
+        """Once. Returns whether there may be more."""
+        self._has_more = False
+        self._paho.loop_read()
+        return self._has_more
+
+    def watch(self, *, is_wanted: bool) -> None:
+        """Whether the event loop reads as soon as anything comes. If not, the caller must `read` often."""
+        if is_wanted != self._is_watching and (connection := self._paho.socket()):
+            self._is_watching, loop = is_wanted, asyncio.get_running_loop()
+            if is_wanted:
+                loop.add_reader(connection.fileno(), self._on_readable)
+            else:
+                loop.remove_reader(connection.fileno())
+
+    def _on_readable(self) -> None:
+        try:
+            self.read()
+        except Exception as error:  # as aiomqtt does
+            if not self._client._disconnected.done():
+                self._client._disconnected.set_exception(error)
+
+    def _read_packets(self) -> MQTTErrorCode:
+        connection: Any = self._paho.socket()
+        room = self._buffer[self._filled :]
+        try:
+            count = connection.recv_into(room)
+        except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+            return MQTTErrorCode.MQTT_ERR_AGAIN
+        except OSError:
+            return MQTTErrorCode.MQTT_ERR_CONN_LOST
+        if not count:
+            return MQTTErrorCode.MQTT_ERR_CONN_LOST
+        is_tls = isinstance(connection, ssl.SSLSocket)  # which gives one record at a time
+        self._has_more = count == len(room) or is_tls
+        self._filled += count
+        try:
+            outcome = self._split()
+        except ProtocolError:
+            return MQTTErrorCode.MQTT_ERR_PROTOCOL
+        if is_tls and not outcome and self._paho.socket() and connection.pending():  # which the event loop cannot see
+            return self._read_packets()
+        return outcome or MQTTErrorCode.MQTT_ERR_AGAIN
+
+    def _split(self) -> MQTTErrorCode:
+        """A topic that is not UTF-8 matches nothing of ours, where aiomqtt would drop the connection over it."""
+        data, at, end = self._buffer[: self._filled], 0, 0
+        while header := read_varint(data, at + 1):
+            length, start = header
+            if (end := start + length) > len(data):
+                break
+            if data[at] & ~RETAIN_FLAG == PLAIN_PUBLISH and length >= 2:
+                topic_end = start + 2 + (data[start] << 8 | data[start + 1])
+                topic = str(data[start + 2 : topic_end], "utf-8", "replace")
+                self.messages += 1
+                self._on_message(topic, data[topic_end:end].tobytes(), data[at] != PLAIN_PUBLISH)
+            elif error := self._leave_to_paho(data[at], data[start:end]):
+                return error
+            at = end
+        self._keep(data[at:], end - at)
         return MQTTErrorCode.MQTT_ERR_SUCCESS
 
-    paho.on_message = hand_over
-    paho._handle_publish = handle_publish  # type: ignore[method-assign]
+    def _keep(self, rest: memoryview, needed: int) -> None:
+        """The start of the next packet."""
+        if needed > len(self._buffer):
+            self._buffer = memoryview(bytearray(needed))
+        elif len(rest) == self._filled:
+            return
+        self._buffer[: len(rest)] = rest
+        self._filled = len(rest)
+
+    def _leave_to_paho(self, command: int, body: memoryview) -> MQTTErrorCode:
+        self._paho._in_packet.update({"command": command, "remaining_length": len(body), "packet": bytearray(body)})
+        return self._paho._packet_handle()
+
+    def _hand_over(self, _client: object, _data: object, message: MQTTMessage) -> None:
+        self.messages += 1
+        self._on_message(message._topic.decode(errors="replace"), bytes(message.payload), message.retain)
+
+
+def queue_ready_made(client: aiomqtt.Client, packets: bytes) -> None:
+    paho_of(client)._packet_queue(READY_MADE, packets, 0, 0)
 
 
 def write_eagerly(client: aiomqtt.Client, before_write: Callable[[], None]) -> None:

@@ -8,7 +8,7 @@ import secrets
 import socket
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from functools import partial
 
 import aiomqtt
@@ -19,6 +19,7 @@ from fpstream.model.errors import FpstreamError
 from fpstream.service.logs import Sparing, log
 from fpstream.service.mqtt import internals
 from fpstream.service.mqtt.login import Login
+from fpstream.service.mqtt.packets import plain_publish
 
 TIMEOUT_S = 3.0  # a broker that takes longer to answer is stalled
 BACKOFF_S = 0.1, 1.5
@@ -26,13 +27,14 @@ PROBE_S = 0.25, 2.0  # between round trips: under heavy traffic, and otherwise
 STALL_S = 1.0  # a broker that leaves a question unanswered for this long is holding readings back too
 BEHIND_S, BEHIND_MESSAGES = 0.5, 1000  # a round trip that waits this long behind this many messages means a backlog
 RECEIVE_BUFFER_BYTES = 1 << 19  # what waits in the kernel cannot be shed
+WRITE_MESSAGES = 200  # paho copies what is left of a write each time that the socket is full
 MAX_UNACKNOWLEDGED = 20_000
 MAX_IN_FLIGHT = 50
 KEEPALIVE_S = 10
 JITTER = 0.3  # of the back-off, so that workers do not all return at once
 STABLE_S = 10.0  # after a connection that lasted this long, the back-off starts over
 
-OnMessage = Callable[[str, bytes, bool], None]  # topic, payload, retained
+OnMessage = internals.OnMessage
 
 
 class _BehindError(Exception):
@@ -51,10 +53,11 @@ class Link:
         self.logs_connections = True
         self.will: tuple[str, bytes] | None = None
         self.error: str | None = "not connected yet"
-        self.connections = self.backlogs = self._received = 0
+        self.connections = self.backlogs = 0
         self.is_stalled = False  # until the broker next answers, on this connection or another
         self.stalled_until_s = -math.inf
         self._client: aiomqtt.Client | None = None
+        self._reader: internals.Reader | None = None
         self._log, self._refiltered = Sparing(), asyncio.Event()
         self._addresses = deque(login.settings.addresses)
 
@@ -95,15 +98,25 @@ class Link:
         receipt = internals.paho_of(self._client).publish(topic, payload, qos, retain) if self._client else None
         return None if receipt is None or receipt.rc else receipt
 
+    def publish_all(self, messages: Sequence[tuple[str, bytes]], *, retain: bool = False) -> None:
+        """Topics and payloads, at QoS 0. The topics are not checked."""
+        for first in range(0, len(messages), WRITE_MESSAGES):
+            some = messages[first : first + WRITE_MESSAGES]
+            packets = [plain_publish(topic.encode(), payload, retain=retain) for topic, payload in some]
+            if self._client:
+                internals.queue_ready_made(self._client, b"".join(packets))
+
     def drain(self, until_s: float) -> bool:
-        """Read what has arrived, which aiomqtt does at one message a turn of the event loop. True if time ran out."""
-        before = -1
-        while self._client and before != self._received:
+        """Read what has arrived. True if time ran out."""
+        while self._client and self._reader and self._reader.read():
             if time.monotonic() > until_s:
                 return True
-            before = self._received
-            internals.paho_of(self._client).loop_read()
         return False
+
+    def watch(self, *, is_wanted: bool) -> None:
+        """Whether messages are read as they come. If not, the caller must `drain` often."""
+        if self._client and self._reader:
+            self._reader.watch(is_wanted=is_wanted)
 
     async def deliver(self, topic: str, payload: bytes, *, retain: bool = False) -> bool:
         """Publish, and wait until the broker has it and all that was queued before."""
@@ -172,13 +185,15 @@ class Link:
             tls_context=self._login.tls,
             socket_options=options,
         )
-        internals.prepare(client, self._hand_over, TIMEOUT_S)
+        paho = internals.paho_of(client)
+        paho.connect_timeout = TIMEOUT_S
+        paho.disable_logger()
+        self._reader = internals.Reader(client, self._on_message)
         return client
 
-    def _hand_over(self, topic: bytes, payload: bytes, retained: bool) -> None:
-        """A topic that is not UTF-8 matches nothing of ours, where aiomqtt would drop the connection over it."""
-        self._received += 1
-        self._on_message(topic.decode(errors="replace"), payload, retained)
+    @property
+    def _received(self) -> int:
+        return self._reader.messages if self._reader else 0
 
     def _end_stall(self) -> None:
         if self.is_stalled:

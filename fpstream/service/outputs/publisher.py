@@ -44,11 +44,12 @@ class Publisher:
             for start in range(0, len(fixes), BATCH_FIXES):
                 publish(f"{prefix}/fixes", encode(fixes[start : start + BATCH_FIXES]))
         else:
-            for fix in fixes:
-                publish(f"{prefix}/fix/{fix.device}", encode(fix), retain=settings.retain)
+            self._link.publish_all(
+                [(f"{prefix}/fix/{fix.device}", encode(fix)) for fix in fixes], retain=settings.retain
+            )
         if omlox := self.config.omlox:
-            for fix in fixes:
-                publish(f"{omlox.topic}/{fix.device}", location_of(fix, omlox, self.config.site_table.origin))
+            origin = self.config.site_table.origin
+            self._link.publish_all([(f"{omlox.topic}/{fix.device}", location_of(fix, omlox, origin)) for fix in fixes])
         self.fixes += len(fixes)
 
     async def run(self) -> None:

@@ -1,15 +1,21 @@
-"""MQTT's packets, as far as the embedded broker reads and writes them."""
+"""MQTT's packets, as far as the embedded broker and the link's quick paths read and write them."""
 
 from enum import IntEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 V5 = 5
 MAX_LENGTH_BYTES = 4
+REMEMBERED_LENGTHS = 1024
 
 
 class Kind(IntEnum):
     CONNECT, CONNACK, PUBLISH, PUBACK, PUBREC, PUBREL, PUBCOMP = range(1, 8)
     SUBSCRIBE, SUBACK, UNSUBSCRIBE, UNSUBACK, PINGREQ, PINGRESP, DISCONNECT = range(8, 15)
+
+
+PLAIN_PUBLISH = Kind.PUBLISH << 4  # a packet's first byte, at QoS 0
+RETAIN_FLAG = 1
 
 
 class Property(IntEnum):
@@ -79,18 +85,22 @@ class Fields:
         return self._body[self._at :]
 
 
-def read_varint(data: bytes | bytearray, at: int) -> tuple[int, int] | None:
+def read_varint(data: bytes | bytearray | memoryview, at: int) -> tuple[int, int] | None:
     """Its value and its end, or None if more must come."""
-    value = 0
-    for n, byte in enumerate(data[at : at + MAX_LENGTH_BYTES]):
-        value |= (byte & 0x7F) << 7 * n
+    value = shift = 0
+    while at < len(data):
+        byte = data[at]
+        at += 1
+        value |= (byte & 0x7F) << shift
         if byte < 0x80:
-            return value, at + n + 1
-    if len(data) - at >= MAX_LENGTH_BYTES:
-        raise ProtocolError("a length is too long")
+            return value, at
+        shift += 7
+        if shift == 7 * MAX_LENGTH_BYTES:
+            raise ProtocolError("a length is too long")
     return None
 
 
+@lru_cache(REMEMBERED_LENGTHS)
 def varint(value: int) -> bytes:
     return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + varint(value >> 7)
 
@@ -105,6 +115,12 @@ def properties(version: int, listed: bytes = b"") -> bytes:
 
 def packet(kind: Kind, *parts: bytes, flags: int = 0) -> bytes:
     return b"".join([bytes([kind << 4 | flags]), varint(sum(map(len, parts))), *parts])
+
+
+def plain_publish(topic: bytes, payload: bytes, *, retain: bool) -> bytes:
+    """At QoS 0 in MQTT 3.1.1, several times as quick as `packet`."""
+    head = varint(2 + len(topic) + len(payload)) + len(topic).to_bytes(2)
+    return b"%c%b%b%b" % (PLAIN_PUBLISH | retain, head, topic, payload)
 
 
 def numbers_in(listed: bytes) -> dict[int, int]:
