@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fpstream.model.observations import Observation, Reading
+from fpstream.model.observations import Batch, Observation, Reading
 from fpstream.pipeline.devices import Devices
 from fpstream.pipeline.grouping.grouper import Grouper
 from fpstream.pipeline.liveness import Liveness
@@ -20,7 +20,8 @@ class Cart:
 
     def add(self, ap, now_s, seq=None):
         self._readings += 1
-        self.grouper.add(Reading("cart", seq, [Observation(ap, 0, -self._readings)], time_s=now_s), ap, now_s, False)
+        reading = Reading("cart", seq, [Observation(ap, 0, -self._readings)], time_s=now_s)
+        self.grouper.add(Batch(ap, now_s, [reading]), is_timed=False)
 
     def groups(self, now_s):
         self.grouper.close_due(now_s)

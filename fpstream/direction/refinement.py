@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fpstream.direction.layout import ArrayLayout
 from fpstream.direction.subspace import ROUNDING, power_of
-from fpstream.model.antenna import response
+from fpstream.model.antenna import lead_of, phasor
 from fpstream.model.compiling import jitable
 from fpstream.model.numeric import Complex, Real
 
@@ -39,8 +39,9 @@ def inner(a: Complex, b: Complex) -> complex:
 
 @jitable
 def steer(elements: Real, paths: Paths, k: int) -> None:
+    direction = paths.direction[k, 0], paths.direction[k, 1], paths.direction[k, 2]
     for m in range(len(elements)):
-        paths.steering[k, m] = response(elements[m], paths.direction[k])
+        paths.steering[k, m] = phasor(lead_of(elements[m], direction))
 
 
 @jitable

@@ -96,33 +96,51 @@ def leading_eigenvector(matrix: Complex, vector: Complex, product: Complex) -> f
 
 
 @jitable
+def _length(sum_of_logs: float, rest: float, k: int, size: int, snapshots: int) -> float:
+    """MDL(k) = N (Σ log λᵢ + (m − k) log(the mean of the other m − k)) + ½ k (2m − k) log(N + 1)"""
+    fit = snapshots * (sum_of_logs + (size - k) * math.log(max(rest, ROUNDING) / (size - k)))
+    return fit + 0.5 * k * (2 * size - k) * math.log(snapshots + 1.0)
+
+
+@jitable
+def _largest_possible(total: float, squares: float, count: int) -> float:
+    """Of so many numbers with that sum and that sum of squares, by Samuelson's inequality."""
+    mean = total / count
+    return min(mean + math.sqrt((count - 1) * max(squares / count - mean * mean, 0.0)), total)
+
+
+@jitable
 def signal_subspace(matrix: Complex, snapshots: int, vectors: Complex, eigenvalues: Real, product: Complex) -> int:
     """Fill in the leading eigenvectors and their values, using up the matrix. Returns how many are sources.
 
-    The count k is the first minimum of the description length, in a form that needs the leading eigenvalues alone:
-
-        MDL(k) = N (Σ log λᵢ + (m − k) log(the mean of the other m − k)) + ½ k (2m − k) log(N + 1)
+    The count is the first minimum of the description length, which needs the leading eigenvalues alone. One that
+    could not shorten it, however large, is not looked for.
     """
     size = len(matrix)
-    rest = 0.0
+    rest = squares = 0.0
     for a in range(size):
         rest += matrix[a, a].real
+        for b in range(size):
+            squares += power_of(matrix[a, b])
     weakest = MIN_PATH_SHARE * rest
     sum_of_logs = 0.0
     shortest = math.inf
-    sources = 1
-    for k in range(1, min(MAX_PATHS, size - 1) + 1):
+    sources, most = 1, min(MAX_PATHS, size - 1)
+    for k in range(1, most + 1):
         vector = vectors[k - 1]
         eigenvalue = eigenvalues[k - 1] = leading_eigenvector(matrix, vector, product)
         rest = max(rest - eigenvalue, ROUNDING)
+        squares -= eigenvalue * eigenvalue
         sum_of_logs += math.log(eigenvalue)
-        length = snapshots * (sum_of_logs + (size - k) * math.log(rest / (size - k)))
-        length += 0.5 * k * (2 * size - k) * math.log(snapshots + 1.0)
+        length = _length(sum_of_logs, rest, k, size, snapshots)
         if k > 1 and (length >= shortest or eigenvalue < weakest):
             break
         shortest = length
         sources = k
-        if rest < weakest:
+        largest = _largest_possible(rest, squares, size - k)
+        if k == most or largest < weakest:
+            break
+        if _length(sum_of_logs + math.log(largest), rest - largest, k + 1, size, snapshots) >= shortest:
             break
         for a in range(size):  # R ← R − λ v vᴴ
             for b in range(size):

@@ -25,7 +25,7 @@ class Preparation:
                     self._factor[ap, kind.number], self._usual[ap, kind.number] = rescaling.factor, rescaling.usual
 
     def __call__(self, scans: Scans) -> Scans:
-        has_sweeps = BEAMS.number in scans.kind
+        has_sweeps = np.count_nonzero(scans.kind == BEAMS.number) > 0
         if not (has_sweeps or self._rescales):
             return scans
         observations = scans.observations.copy()

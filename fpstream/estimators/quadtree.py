@@ -134,13 +134,15 @@ def _weigh(leaves: Records, before: _Weighed) -> _Weighed:
 
 
 @jitable
-def _split(leaves: Records, weighed: _Weighed, split_share: float, smallest: float, aspect: float) -> int:
+def _split(
+    leaves: Records, weighed: _Weighed, split_share: float, split_variance: float, smallest: float, aspect: float
+) -> int:
     """Append four quarters for each leaf that is too coarse. Returns the new count."""
     count = weighed.leaves
     for n in range(weighed.leaves):
         leaf: Leaf = leaves[n]
         share = leaf.mass / weighed.mass
-        is_coarse = share > split_share or share * leaf.width**2 > SPLIT_VARIANCE * weighed.variance
+        is_coarse = share > split_share or share * leaf.width**2 > split_variance * weighed.variance
         if is_coarse and leaf.width > smallest and count + 4 <= len(leaves):
             for along_y in (-0.25, 0.25):
                 for along_x in (-0.25, 0.25):
@@ -152,8 +154,8 @@ def _split(leaves: Records, weighed: _Weighed, split_share: float, smallest: flo
 
 
 @jitable
-def integrate(model: Model, evidence: Evidence, within: Box, leaves: Records) -> tuple[int, float]:
-    """Fill the first leaves with the posterior, whose masses sum to 1.
+def integrate(model: Model, evidence: Evidence, within: Box, roughness: float, leaves: Records) -> tuple[int, float]:
+    """Fill the first leaves with the posterior, whose masses sum to 1. With a `roughness` above 1, fewer are split.
 
     Returns how many, which is 0 if no AP reaches the box; and the log of the mass that they had.
     """
@@ -167,8 +169,8 @@ def integrate(model: Model, evidence: Evidence, within: Box, leaves: Records) ->
             )
         weighed = _weigh(leaves[:count], weighed)
         if turn < MAX_ROUNDS:
-            share = FIRST_SPLIT_SHARE if turn == 1 else SPLIT_SHARE
-            count = _split(leaves, weighed, share, MIN_LEAF_M / model.cell_m, aspect)
+            share = FIRST_SPLIT_SHARE if turn == 1 else roughness * SPLIT_SHARE
+            count = _split(leaves, weighed, share, roughness**2 * SPLIT_VARIANCE, MIN_LEAF_M / model.cell_m, aspect)
         if count == weighed.leaves:
             break
     for n in range(weighed.leaves):

@@ -1,5 +1,6 @@
 """Where an array's elements are, and how they respond to a plane wave."""
 
+import math
 from functools import cache
 from typing import Any
 
@@ -55,14 +56,24 @@ def end_fire_stretch(angle_deg: Number) -> Number:
 
 
 @jitable
-def response(position: Any, towards_device: Any) -> Any:
-    """exp(+j 2π p·u) of an element at p to a plane wave from u, both indexed by axis first. Nearer elements lead."""
-    lead = position[0] * towards_device[0] + position[1] * towards_device[1] + position[2] * towards_device[2]
-    phase = np.float32(2 * np.pi * lead)  # as exact as any snapshot, and its sine takes half the time
-    return np.cos(phase) + 1j * np.sin(phase)
+def lead_of(position: Any, towards_device: Any) -> Any:
+    """p·u: by how many turns an element at p leads in a plane wave from u. Both are indexed by axis first."""
+    return position[0] * towards_device[0] + position[1] * towards_device[1] + position[2] * towards_device[2]
+
+
+@jitable
+def phasor(turns: float) -> complex:
+    """exp(j 2π turns) to 1e-6, as the square of half the angle's series. Calls for sines would take far longer."""
+    x = math.pi * (turns - np.rint(turns))
+    x2 = x * x
+    sine = x * (1 - x2 * (1 / 6 - x2 * (1 / 120 - x2 * (1 / 5040 - x2 * (1 / 362880 - x2 / 39916800)))))
+    cosine = 1 - x2 * (1 / 2 - x2 * (1 / 24 - x2 * (1 / 720 - x2 * (1 / 40320 - x2 / 3628800))))
+    return complex(cosine * cosine - sine * sine, 2 * sine * cosine)
 
 
 def steering_vectors(elements: Real, towards_device: Real, dtype: type = complex) -> Complex:
-    """The responses (..., M) of elements (M, 3) to directions (..., 3)."""
-    responses: Complex = response(elements.T, np.moveaxis(towards_device, -1, 0)[..., None])
+    """The responses exp(+j 2π p·u) (..., M) of elements (M, 3) to directions (..., 3)."""
+    lead = lead_of(elements.T, np.moveaxis(towards_device, -1, 0)[..., None])
+    phase = (2 * np.pi * lead).astype(np.float32)  # as exact as any snapshot, and its sine takes half the time
+    responses: Complex = np.cos(phase) + 1j * np.sin(phase)
     return responses.astype(dtype)

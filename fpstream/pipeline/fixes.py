@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from fpstream.model.fixes import Fix, Point
 from fpstream.model.geodesy import latitude_longitude
-from fpstream.model.numeric import Mask
+from fpstream.model.numeric import Mask, Records
 from fpstream.model.observations import Transmissions
 from fpstream.model.site import Origin
 from fpstream.pipeline.devices import Device
@@ -17,8 +17,8 @@ from fpstream.pipeline.settings import Thinning
 from fpstream.tracking.track import Tracked
 
 # A millimetre or better; more digits only lengthen the payload.
-STEPS_A_METRE = 1e4
-DEGREE_DIGITS = 8
+DIGITS, DEGREE_DIGITS = 4, 8
+_ROUNDED = "x_m", "y_m", "z_m", "z_sd_m", "vx", "vy", "raw_x_m", "raw_y_m", "r95_m", "crlb_m"
 
 
 class Source(Struct, gc=False):
@@ -31,45 +31,45 @@ class Source(Struct, gc=False):
 
 
 def fixes_of(
-    transmissions: Transmissions, tracked: list[Tracked], is_used: Mask, source: Source, epoch_s: float
+    transmissions: Transmissions, tracked: Records, is_used: Mask, source: Source, epoch_s: float
 ) -> list[Fix | None]:
     """One for each transmission, with no zones yet. `is_used` goes by observation."""
-    scans = transmissions.scans
+    scans, floors, version, method = transmissions.scans, source.floors, source.version, source.method
     names = np.where(is_used, source.ap_ids[scans.ap], "").tolist()
-    aps = [[*filter(None, dict.fromkeys(names[first:end]))] for first, end in pairwise(scans.start.tolist())]
-    times_s = transmissions.timings["time_s"].tolist()
-    return [
-        _fix(device, time_s + epoch_s, row, its_aps, source) if row.found else None
-        for device, time_s, row, its_aps in zip(transmissions.devices, times_s, tracked, aps, strict=True)
-    ]
-
-
-def _fix(device: str, t: float, row: Tracked, aps: list[str], source: Source) -> Fix:
-    xx, xy, yy = row.cov
-    return Fix(
-        device=device,
-        t=t,
-        x=_rounded(row.x_m),
-        y=_rounded(row.y_m),
-        floor=source.floors[row.floor_index],
-        crlb_m=None if math.isnan(row.crlb_m) else _rounded(row.crlb_m),
-        cov=((xx, xy), (xy, yy)),
-        r95_m=_rounded(row.r95_m),
-        aps=aps,
-        map=source.version,
-        method=source.method,
-        vx=_rounded(row.vx),
-        vy=_rounded(row.vy),
-        raw=Point(_rounded(row.raw_x_m), _rounded(row.raw_y_m)),
-        zones=(),
-        z=_rounded(row.z_m),
-        z_sd=_rounded(row.z_sd_m),
+    columns = zip(
+        transmissions.devices,
+        transmissions.timings["time_s"].tolist(),
+        pairwise(scans.start.tolist()),
+        tracked["found"].tolist(),
+        tracked["floor_index"].tolist(),
+        tracked["cov"].tolist(),
+        (Tracked.floats(tracked, _ROUNDED).round(DIGITS) + 0.0).tolist(),  # which turns −0 into 0
+        strict=True,
     )
-
-
-def _rounded(metres: float) -> float:
-    """At a third of the cost of `round` with digits."""
-    return math.floor(metres * STEPS_A_METRE + 0.5) / STEPS_A_METRE
+    fixes: list[Fix | None] = []
+    for device, time_s, (first, end), is_found, floor_index, (xx, xy, yy), rounded in columns:
+        x, y, z, z_sd, vx, vy, raw_x, raw_y, r95_m, crlb_m = rounded
+        fix = Fix(
+            device=device,
+            t=time_s + epoch_s,
+            x=x,
+            y=y,
+            floor=floors[floor_index],
+            crlb_m=None if math.isnan(crlb_m) else crlb_m,
+            cov=((xx, xy), (xy, yy)),
+            r95_m=r95_m,
+            aps=[*filter(None, dict.fromkeys(names[first:end]))],
+            map=version,
+            method=method,
+            vx=vx,
+            vy=vy,
+            raw=Point(raw_x, raw_y),
+            zones=(),
+            z=z,
+            z_sd=z_sd,
+        )
+        fixes.append(fix if is_found else None)
+    return fixes
 
 
 def add_latitudes(fixes: list[Fix], origin: Origin) -> None:

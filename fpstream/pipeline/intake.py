@@ -114,8 +114,7 @@ class Intake:
         return False
 
     def _add(self, batch: Batch) -> None:
-        ap, received_s, add = batch.ap, batch.received_s, self.grouper.add
-        pace = self.paces.of[ap]
+        received_s, pace = batch.received_s, self.paces.of[batch.ap]
         self.readings += len(batch.readings)
         pace.readings += len(batch.readings)
         if batch.readings:
@@ -131,8 +130,7 @@ class Intake:
             if reading.time_s < oldest_s:
                 self.stale += 1
                 reading.observations = []
-            elif reading.observations:
-                add(reading, ap, received_s, is_timed, batch.partition)
+        self.grouper.add(batch, is_timed=is_timed)
 
     def _find_together(self, finder: DirectionFinder, batches: list[Batch], spacing_hz: float | None) -> None:
         snapshots = np.concatenate([batch.snapshots for batch in batches])
@@ -145,10 +143,10 @@ class Intake:
         data, row_bytes = signals.tobytes(), signals.strides[1]
         found = zip(Direction.rows(directions), range(0, len(data), signals.strides[0]), strict=True)
         for batch in batches:
-            for reading in batch.readings:
-                direction, first = next(found)
+            ap, size = batch.ap, finder.size
+            for reading, (direction, first) in zip(batch.readings, found, strict=False):
                 if direction.usable:
-                    reading.observations += angles_of(direction, batch.ap, finder.size)
+                    reading.observations += angles_of(direction, ap, size)
                     reading.signal = data[first : first + direction.rank * row_bytes]
                     reading.checksum = direction.checksum
                 else:

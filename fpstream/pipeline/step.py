@@ -10,6 +10,7 @@ import numpy as np
 from fpstream.estimators.protocol import Estimator, estimator_for
 from fpstream.kinds import Kind
 from fpstream.model.fixes import Fix
+from fpstream.model.numeric import Records
 from fpstream.model.observations import Batch, Transmissions
 from fpstream.model.regions import regions_of
 from fpstream.pipeline.attendance import Attendance
@@ -26,7 +27,7 @@ from fpstream.pipeline.timing.skew import Skews
 from fpstream.pipeline.traffic.sample import TrafficSample
 from fpstream.pipeline.zones.crossing import Zones
 from fpstream.radiomap.map import RadioMap
-from fpstream.tracking.track import RAISED_M, Tracked
+from fpstream.tracking.track import RAISED_M
 from fpstream.tracking.tracker import SavedTrack, Tracker
 
 TICK_S = 1.0  # housekeeping runs in the first step of each whole second, so that it does not depend on the caller
@@ -163,13 +164,14 @@ class Pipeline:
         times_s, partitions = transmissions.timings["time_s"].tolist(), transmissions.partitions or repeat(0)
         devices = list(map(self.devices.seen, transmissions.devices, times_s, partitions))
         located, tracked = self._locate(prepared, transmissions, devices, now_s, epoch_s)
-        if self.traffic is not None:
+        if self.traffic is not None and self.traffic.is_due(now_s):
             liveness = self.intake.liveness
             usual = [fix if fix and abs(fix.z - self.site.device_height_m) < RAISED_M else None for fix in located]
             self.traffic.observe(transmissions, usual, self.intake.gains, liveness.everyone & ~liveness.mask, now_s)
         results.is_fixed = [fix is not None for fix in located]
         fixes, devices = list(filter(None, located)), list(compress(devices, results.is_fixed))
-        self.attendance.note(fixes, (row.zone_cov for row in tracked if row.found), devices, results)
+        covs = compress(tracked["zone_cov"].tolist(), results.is_fixed) if self.settings.zones else ()
+        self.attendance.note(fixes, covs, devices, results)
         if self.settings.origin:
             add_latitudes(fixes, self.settings.origin)
         results.fixes = thinned(fixes, devices, self.settings.thinning)
@@ -189,7 +191,7 @@ class Pipeline:
 
     def _locate(
         self, prepared: Prepared, transmissions: Transmissions, devices: list[Device], now_s: float, epoch_s: float
-    ) -> tuple[list[Fix | None], list[Tracked]]:
+    ) -> tuple[list[Fix | None], Records]:
         """Estimate near each track, and update the tracks. An untracked scan gets a track that is thrown away.
 
         Returns a fix or none for each scan, and its track.
@@ -209,5 +211,4 @@ class Pipeline:
             self.health.observe(transmissions.scans, estimates, now_s)
             self._skews.observe(transmissions.scans, estimates.residuals, tracked)
         source = Source(self._ap_names, header.grid.floors, self.version, prepared.method)
-        rows = Tracked.rows(tracked)
-        return fixes_of(transmissions, rows, estimates.residuals["is_used"], source, epoch_s), rows
+        return fixes_of(transmissions, tracked, estimates.residuals["is_used"], source, epoch_s), tracked

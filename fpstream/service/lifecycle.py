@@ -24,6 +24,7 @@ from fpstream.storage.database import sole_daemon
 from fpstream.storage.secrets import token_of
 
 READY_WAIT_S = 2.0  # a broker that is down must not hold up systemd's start job
+YOUNG_OBJECTS = 20_000  # between collections. A batch makes thousands of lists, and none of them is in a cycle
 MUTE_S = 3  # an embedded broker that has not let the daemon in for this long is started anew
 # These change in place, and tracks go on.
 SOFT = ("zones", "devices", "proximity", "plans", "map", "matching", "tracking", "output", "history", "omlox")
@@ -54,6 +55,7 @@ class Process:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, self._signals.put_nowait, number)
         sys.setswitchinterval(0.001)  # a thread that loads a map must hand the interpreter back promptly
+        gc.set_threshold(YOUNG_OBJECTS)
         config: Config | None = self._load()
         last_good = None
         try:

@@ -46,3 +46,5 @@ def write_hints(tracks: Tracks, timings: Records, margin_m: float, hints: Record
             reach_y = margin_m + HINT_SPEED_M_S * dt_s + HINT_SPREADS * math.sqrt(cov.yy)
             hint.x_min, hint.x_max = centre.x - reach_x, centre.x + reach_x
             hint.y_min, hint.y_max = centre.y - reach_y, centre.y + reach_y
+            hint.expected_x_m = centre.x + hint.vx * dt_s
+            hint.expected_y_m = centre.y + hint.vy * dt_s

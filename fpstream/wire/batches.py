@@ -1,5 +1,6 @@
 """A message with one AP's readings of several devices. A bad entry is dropped alone."""
 
+import re
 from typing import Annotated, Any
 
 from msgspec import Meta, ValidationError, convert, defstruct
@@ -17,6 +18,9 @@ Entries = Annotated[list[Any], Meta(max_length=limits.MAX_BATCH_DEVICES)]
 Faults = dict[int, str]  # by entry
 
 SHOWN_ID = 80  # characters of a bad id: enough to see why
+_SEQS, _TEXTS = list[Annotated[int, Meta(ge=0, le=1 << 62)]], list[str]
+_are_ids = re.compile(f"{limits.ID_PATTERN}(?:,{limits.ID_PATTERN})*+").fullmatch
+_VALUES = {name: list[its | None] for name, its in FIELD_TYPES.items()}  # type: ignore[valid-type]
 _LEADING = frozenset(kind.number for kind in LEADING_KINDS)
 _Lists: Any = defstruct("_Lists", [(name, Entries | None, None) for name in FIELD_TYPES], gc=False, kw_only=True)
 
@@ -44,11 +48,10 @@ def unpack_batch(raw: RawBatch, ap: int, received_s: float, unpacker: Unpacker, 
     for name in (*FIELD_TYPES, "seq"):
         if (entries := getattr(raw, name)) is not None and len(entries) != count:
             raise BadMessageError("shape", f"{name} has {len(entries)} entries for {count} devices")
-    seqs = raw.seq or [None] * count
-    readings = [Reading(device, seq_in(seq), []) for device, seq in zip(raw.devices, seqs, strict=True)]
+    readings = [Reading(device, seq, []) for device, seq in zip(raw.devices, _seqs(raw), strict=True)]
     batch = Batch(ap, received_s, readings, _snapshots(raw, ap, unpacker), _newest_time(raw, readings))
     batch.tone_spacing_hz = raw.tone_spacing_hz
-    faults = {n: bad_id(device) for n, device in enumerate(raw.devices) if type(device) is not str or not is_id(device)}
+    faults = _bad_ids(raw.devices)
     for kind in SENT_KINDS:
         if entries := getattr(raw, kind.name):
             faults |= _add_sweeps(batch, kind, entries) if kind.is_sweep else _add_values(batch, kind, entries)
@@ -61,6 +64,27 @@ def unpack_batch(raw: RawBatch, ap: int, received_s: float, unpacker: Unpacker, 
     for n, cause in faults.items():
         on_bad(ap, BadMessageError("field", f"entry {n} of the batch: {cause}"))
     return _without(batch, faults) if faults else batch
+
+
+def _conforms(entries: list[Any], expected: Any) -> bool:
+    """All at once, which spares a sound batch a look at each entry."""
+    try:
+        convert(entries, expected)
+    except ValidationError:
+        return False
+    return True
+
+
+def _seqs(raw: RawBatch) -> list[int | None]:
+    if not raw.seq:
+        return [None] * len(raw.devices)
+    return raw.seq if _conforms(raw.seq, _SEQS) else list(map(seq_in, raw.seq))
+
+
+def _bad_ids(devices: list[Any]) -> Faults:
+    if _conforms(devices, _TEXTS) and (ids := ",".join(devices)).count(",") < len(devices) and _are_ids(ids):
+        return {}
+    return {n: bad_id(device) for n, device in enumerate(devices) if type(device) is not str or not is_id(device)}
 
 
 def _snapshots(raw: RawBatch, ap: int, unpacker: Unpacker) -> Complex | None:
@@ -88,13 +112,14 @@ def _newest_time(raw: RawBatch, readings: list[Reading]) -> float | None:
 def _add_values(batch: Batch, kind: Kind, entries: list[Any]) -> Faults:
     low, high = kind.limits
     is_overridden = kind.comes_from_snapshots and batch.snapshots is not None
-    faults = {}
-    for n, entry in enumerate(entries):
-        if type(entry) in (float, int) and low <= entry <= high:
-            if not is_overridden:
-                batch.readings[n].observations.append(Observation(batch.ap, kind.number, entry))
-        elif entry is not None:
-            faults[n] = f"{kind.name} is not a number from {low:g} to {high:g}"
+    faults, ap, number = {}, batch.ap, kind.number
+    if not _conforms(entries, _VALUES[kind.name]):
+        for n, entry in enumerate(entries):
+            if not (entry is None or (type(entry) in (float, int) and low <= entry <= high)):
+                faults[n], entries[n] = f"{kind.name} is not a number from {low:g} to {high:g}", None
+    for reading, entry in zip(batch.readings, () if is_overridden else entries, strict=False):
+        if entry is not None:
+            reading.observations.append(Observation(ap, number, entry))
     return faults
 
 

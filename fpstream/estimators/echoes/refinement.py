@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fpstream.estimators.echoes.scan import EchoModel, Quadratic, Scan, ScanScore, is_scored, score_scan
 from fpstream.estimators.normal import Normal, no_normal, write_height
-from fpstream.estimators.peaks import Peak
+from fpstream.estimators.peaks import RADIUS_M, Peak
 from fpstream.estimators.protocol import Estimate, Estimates, HeightEvidence, News
 from fpstream.kinds import AOA
 from fpstream.model.compiling import compiled, jitable
@@ -55,9 +55,10 @@ def _from(point: Vector, peak: Peak) -> Vector:
 
 
 @jitable
-def _climb(model: EchoModel, scan: Scan, widening: float, peak: Peak) -> _Top:
+def _climb(model: EchoModel, scan: Scan, widening: float, peak: Peak, outset: Vector) -> _Top:
     """Gauss-Newton. Moves the peak to the top, and replaces its mass by the log of its new one, by Laplace's rule."""
     firmness, start = inverse(times(widening, peak.cov)), Vector(peak.x_m, peak.y_m)
+    peak.x_m, peak.y_m = outset
     steps = 0
     while True:
         scored, away = score_scan(model, scan, Vector(peak.x_m, peak.y_m)), _from(start, peak)
@@ -130,6 +131,11 @@ def _renew_height(height: HeightEvidence, kept: float, solid: Normal, scale: flo
 
 
 @jitable
+def _misfit(top: _Top, signals: int) -> float:
+    return AS_THE_ANGLES * math.exp(top.scored.log_misfit / signals)
+
+
+@jitable
 def _refine(model: EchoModel, scan: Scan, all_peaks: Records, estimate: Estimate) -> None:
     signals = angles = count = 0
     for k in range(len(scan.observations)):
@@ -142,13 +148,18 @@ def _refine(model: EchoModel, scan: Scan, all_peaks: Records, estimate: Estimate
     if not signals or mass < LEAST_MASS:
         return
     widening, peaks = 1 + (WIDENING - 1) * (signals / angles) ** 2, all_peaks[:count]
-    best = 0
+    best, expected = 0, Vector(scan.hint.expected_x_m, scan.hint.expected_y_m)
     nothing = Quadratic(Vector(0.0, 0.0), isotropic(0.0))
     top = _Top(ScanScore(0.0, nothing, nothing, 0.0, no_normal()), Vector(0.0, 0.0))
     for n in range(count):
-        its = _climb(model, scan, widening, peaks[n])
+        away = _from(expected, peaks[n])
+        is_expected = n == 0 and signals >= SURE_SIGNALS and dot(away, away) < RADIUS_M**2
+        its = _climb(model, scan, widening, peaks[n], expected if is_expected else Vector(peaks[n].x_m, peaks[n].y_m))
         if n == 0 or peaks[n].mass > peaks[best].mass:
             best, top = n, its
+        if is_expected and _misfit(top, signals) < SURE_MISFIT:  # the angles, the track and the signals all agree
+            peaks = peaks[:1]
+            break
     _normalise(peaks, best)
 
     point = _median(peaks, best)
@@ -159,7 +170,7 @@ def _refine(model: EchoModel, scan: Scan, all_peaks: Records, estimate: Estimate
     store(estimate.spread, times(model.scale, _spread(peaks, point)))
     store(estimate.fisher, at_least(estimate.fisher, top.scored.whole.information))
     estimate.is_ambiguous &= peaks[best].mass < SURE_SHARE
-    misfit = AS_THE_ANGLES * math.exp(top.scored.log_misfit / signals)
+    misfit = _misfit(top, signals)
     estimate.is_sure = peaks[best].mass > SURE_SHARE and signals >= SURE_SIGNALS and misfit < SURE_MISFIT
     estimate.misfit = min(estimate.misfit, misfit)
 

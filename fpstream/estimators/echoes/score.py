@@ -18,7 +18,7 @@ from fpstream.direction.refinement import inner
 from fpstream.direction.subspace import power_of
 from fpstream.estimators.normal import Normal
 from fpstream.kinds.ideal import Triple
-from fpstream.model.antenna import response
+from fpstream.model.antenna import lead_of, phasor
 from fpstream.model.compiling import jitable
 from fpstream.model.geometry import HEIGHT_SPREAD_M
 from fpstream.model.matrix import Symmetric, Vector, outer, plus, times
@@ -84,8 +84,8 @@ def _steer(image: Image, elements: Real, point: Triple, room: Room, k: int) -> N
     scale = 1 / math.sqrt(len(elements))
     for m in range(len(elements)):
         at = elements[m, X], elements[m, Y], elements[m, Z]
-        room.steering[k, m] = scale * response(at, towards)
-        lead = at[X] * towards[X] + at[Y] * towards[Y] + at[Z] * towards[Z]
+        lead = lead_of(at, towards)
+        room.steering[k, m] = scale * phasor(lead)
         for axis in range(3):
             along = at[X] * axes[axis, X] + at[Y] * axes[axis, Y] + at[Z] * axes[axis, Z]
             room.turning[k, axis, m] = math.tau * nearness * (along - lead * way[axis])

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from heapq import heapify, heappop, heappush
 from itertools import count
 
-from fpstream.model.observations import Reading
+from fpstream.model.observations import Batch, Reading
 from fpstream.pipeline.grouping import bursts, closing
 from fpstream.pipeline.grouping.group import SAME_S, Group
 from fpstream.pipeline.grouping.history import History, is_most
@@ -49,25 +49,37 @@ class Grouper:
         history = self._devices.get(device)
         return sum(1 << ap for ap in members(history.heard) if history.latest[ap].gap_s > gap_s) if history else 0
 
-    def add(self, reading: Reading, ap: int, received_s: float, is_timed: bool, partition: int) -> None:
-        history = self._devices.get(reading.device) or self._meet(reading, partition)
-        if before := history.latest.get(ap):
-            reading.gap_s = reading.time_s - before.time_s
-            if before.checksum == reading.checksum and before.observations == reading.observations:
-                if self._is_stuck(history, ap, reading):
-                    return
-            elif history.repeats:
-                history.repeats.pop(ap, None)
-        if not (group := self._group_for(history, reading, ap, received_s, is_timed)):
-            return
-        group.readings[ap] = reading
-        group.mask |= 1 << ap
-        if received_s - group.time_s > SAME_S or group.time_s - reading.time_s > SAME_S:
-            self._lateness.note_joining(group, reading, ap, received_s)
-        if not self.window_s:
-            self._close(group, history)
-        elif not history.awaited & ~(group.mask | self._paces.laggards) & self._live.mask:
-            self._complete.append((group, history))
+    def add(self, batch: Batch, *, is_timed: bool) -> None:
+        """Its readings that have observations, once each has its moment."""
+        ap, received_s, bit = batch.ap, batch.received_s, 1 << batch.ap
+        prompt, seq_is_moment = self._live.mask & ~self._paces.laggards, self._paces.seq_is_moment
+        for reading in batch.readings:
+            if not reading.observations:
+                continue
+            history = self._devices.get(reading.device) or self._meet(reading, batch.partition)
+            if before := history.latest.get(ap):
+                reading.gap_s = reading.time_s - before.time_s
+                if before.checksum == reading.checksum and before.observations == reading.observations:
+                    if self._is_stuck(history, ap, reading):
+                        continue
+                elif history.repeats:
+                    history.repeats.pop(ap, None)
+            group = history.open[-1] if history.open else None
+            is_by_seq = is_timed and seq_is_moment and reading.seq is not None
+            if not (
+                is_by_seq and group and group.seq == reading.seq and not group.mask & bit
+            ):  # which is most often so
+                group = self._group_for(history, reading, ap, received_s, is_timed)
+            if not group:
+                continue
+            group.readings[ap] = reading
+            group.mask |= bit
+            if received_s - group.time_s > SAME_S or group.time_s - reading.time_s > SAME_S:
+                self._lateness.note_joining(group, reading, ap, received_s)
+            if not self.window_s:
+                self._close(group, history)
+            elif not history.awaited & prompt & ~group.mask:
+                self._complete.append((group, history))
 
     def close_due(self, now_s: float) -> None:
         """Those that are complete or out of time. Completeness is judged here, after all that was waiting."""

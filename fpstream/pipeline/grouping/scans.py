@@ -1,7 +1,6 @@
 """From closed groups to scans, in which each observation has its age."""
 
 import math
-from itertools import chain
 
 import numpy as np
 
@@ -15,32 +14,34 @@ MAX_UNSEEN_S = 0.3  # older readings count for little in any case
 
 
 def transmissions_of(groups: list[Group], paces: Paces) -> Transmissions:
-    scans, timings, signals = [], [], []
+    start, observations, timings, signals = [0], list[Observation](), [], []
     for group in groups:
         timing = Timing(group.time_s, group.novelty, group.silence_counts, max(group.doubt_s, paces.doubt_s))
         timing.is_told = group.is_told
         readings = group.readings | group.earlier if group.earlier else group.readings
-        signals += [reading.signal for reading in readings.values() if reading.observations]
-        if group.earlier or group.is_spread:
-            scan = _with_ages(readings, group.time_s)
+        has_ages = group.earlier or group.is_spread
+        for reading in readings.values():
+            if reading.observations:
+                signals.append(reading.signal)
+                observations += _aged(reading, group.time_s) if has_ages else reading.observations
+        if has_ages:
             timing.doubt_s = math.hypot(timing.doubt_s, _unseen_s(group))
-        else:
-            scan = [*chain.from_iterable([reading.observations for reading in readings.values()])]
         if group.missing:
-            scan.extend(map(Observation.unknown, members(group.missing)))
+            observations += map(Observation.unknown, members(group.missing))
         if paces.any_smoothed:
             timing.smoothing_s = max(paces.of[ap].smoothing_s for ap in group.readings)
-        scans.append(scan)
+        start.append(len(observations))
         timings.append(timing)
-    packed = Scans.of(scans, np.frombuffer(bytearray().join(signals), np.complex64))
+    packed = Scans(
+        np.array(start), Observation.array(observations), np.frombuffer(bytearray().join(signals), np.complex64)
+    )
     devices, partitions = [group.device for group in groups], [group.partition for group in groups]
     return Transmissions(devices, Timing.array(timings), packed, partitions=partitions)
 
 
-def _with_ages(readings: dict[int, Reading], time_s: float) -> list[Observation]:
+def _aged(reading: Reading, time_s: float) -> list[Observation]:
     return [
-        Observation(ap, one.kind, one.value, one.variance, time_s - reading.time_s, one.signal_size, one.sector)
-        for ap, reading in readings.items()
+        Observation(one.ap, one.kind, one.value, one.variance, time_s - reading.time_s, one.signal_size, one.sector)
         for one in reading.observations
     ]
 

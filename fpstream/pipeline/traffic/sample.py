@@ -8,7 +8,8 @@ import random
 import zlib
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Mapping, Sequence
-from math import dist, inf
+from itertools import accumulate
+from math import dist, inf, isnan
 
 import numpy as np
 from msgspec import Struct
@@ -17,7 +18,7 @@ from fpstream.kinds import DELAYS
 from fpstream.kinds.kind import ApFit
 from fpstream.model.fixes import Fix
 from fpstream.model.limits import MAX_APS, traffic_scans
-from fpstream.model.numeric import Complex, Index, dtype_of
+from fpstream.model.numeric import Complex, dtype_of
 from fpstream.model.observations import Observation, Scans, Traffic, Transmissions
 from fpstream.pipeline.liveness import members
 from fpstream.pipeline.traffic.progress import Progress
@@ -70,6 +71,9 @@ class TrafficSample:
     def __len__(self) -> int:
         return len(self._kept)
 
+    def is_due(self, now_s: float) -> bool:
+        return now_s >= self._next_look_s
+
     def observe(
         self,
         transmissions: Transmissions,
@@ -78,9 +82,7 @@ class TrafficSample:
         absent: int,
         now_s: float,
     ) -> None:
-        """`gains` must never be changed in place."""
-        if now_s < self._next_look_s:
-            return
+        """Whenever it `is_due`. `gains` must never be changed in place."""
         self._next_look_s = max(self._next_look_s, now_s - 1) + len(fixes) / (
             HUNGRY_HZ if self._added < self._hungry_until else FED_HZ
         )
@@ -90,12 +92,14 @@ class TrafficSample:
         ]
         if not chosen:
             return
-        scans = transmissions.scans.take(np.array([row for row, _, _ in chosen]))
-        scans = scans.keep(scans.kind != DELAYS.number)  # they rest on today's gains, and teach nothing
-        for (_, fix, owner), (observations, signals) in zip(chosen, _as_bytes(scans), strict=True):
-            self._keep(_Kept(owner, self._added, observations, signals, gains, (fix.vx, fix.vy), absent))
-        for ap in scans.ap[scans.opens_reading & ~np.isnan(scans.value)].tolist():
-            self.progress[ap].seen += 1
+        scans = transmissions.scans
+        if DELAYS.number in scans.kind.tolist():  # they rest on today's gains, and teach nothing
+            scans = scans.keep(scans.kind != DELAYS.number)
+        packed = _Packed(scans)
+        for row, fix, owner in chosen:
+            self._keep(_Kept(owner, self._added, *packed.bytes_of(row), gains, (fix.vx, fix.vy), absent))
+            for ap in packed.hearers_of(row):
+                self.progress[ap].seen += 1
 
     def forget(self, ap: int) -> None:
         """The AP has changed, so what it measured until now is of no use."""
@@ -118,8 +122,9 @@ class TrafficSample:
 
     def restore(self, traffic: Traffic, progress: list[Progress]) -> None:
         self.progress = progress
-        for (observations, signals), (vx, vy) in zip(_as_bytes(traffic.scans), traffic.velocity.tolist(), strict=True):
-            self._keep(_Kept(RESTORED, self._added, observations, signals, {}, (vx, vy), 0))
+        packed = _Packed(traffic.scans)
+        for row, (vx, vy) in enumerate(traffic.velocity.tolist()):
+            self._keep(_Kept(RESTORED, self._added, *packed.bytes_of(row), {}, (vx, vy), 0))
 
     def _owner(self, fix: Fix) -> str | None:
         """Whose share the fix's scan counts against, if it is to be added."""
@@ -208,8 +213,19 @@ def _undo_gains(scans: Scans, gains: list[Mapping[int, Complex]]) -> None:
             scans.signals[np.add.outer(its_firsts, np.arange(size))] /= np.tile(its, size // len(its))
 
 
-def _as_bytes(scans: Scans) -> list[tuple[bytes, bytes]]:
-    """Each scan's observations and signals."""
-    edges: Index = np.append(0, scans.observations["signal_size"].cumsum())[scans.start]
-    spans = zip(scans.start[:-1], scans.start[1:], edges[:-1], edges[1:], strict=True)
-    return [(scans.observations[a:b].tobytes(), scans.signals[c:d].tobytes()) for a, b, c, d in spans]
+class _Packed:
+    """Scans that are taken one by one. Most steps have few, for which lists are far quicker than NumPy."""
+
+    def __init__(self, scans: Scans) -> None:
+        self._scans, self._start = scans, scans.start.tolist()
+        self._aps, self._values = scans.ap.tolist(), scans.value.tolist()
+        self._signals_before = list(accumulate(scans.observations["signal_size"].tolist(), initial=0))
+
+    def bytes_of(self, row: int) -> tuple[bytes, bytes]:
+        """Its observations and its signals."""
+        first, end = self._start[row : row + 2]
+        signals = self._scans.signals[self._signals_before[first] : self._signals_before[end]]
+        return self._scans.observations[first:end].tobytes(), signals.tobytes()
+
+    def hearers_of(self, row: int) -> set[int]:
+        return {self._aps[k] for k in range(*self._start[row : row + 2]) if not isnan(self._values[k])}
