@@ -53,5 +53,5 @@ benchmark-tools: .venv/dev
 # Numba notices a change to a cached function's own file, but not to the files that it calls into.
 .venv/compiled: .venv/dev $(shell find fpstream -name '*.py')
 	@find fpstream -name '*.nb[ic]' -delete
-	$(BIN)/python -c 'from fpstream.model.site import Array; from fpstream.service.warmup import warm_up; warm_up({Array("ula", 2)})'
+	$(BIN)/python tests/compile_all.py
 	@touch $@

@@ -10,8 +10,9 @@ from pathlib import Path
 from fpsim import hall
 from fpsim.site import Site
 from fpstream.radiomap.file import decode_map
-from fpstream.storage import maps, samples
+from fpstream.storage import maps
 from fpstream.storage.database import Database
+from fpstream.storage.survey import load_survey
 
 
 async def kill_repeatedly(folder: Path, times: int) -> int:
@@ -32,7 +33,7 @@ async def kill_repeatedly(folder: Path, times: int) -> int:
             surveying.cancel()
             acknowledged = {name for name, ack in site.acks.items() if ack["ok"]}
             with Database(folder / "state") as database:
-                if lost := acknowledged - set(samples.load(database, [])[0].ids):
+                if lost := acknowledged - set(load_survey(database, [])[0].ids):
                     raise AssertionError(f"{len(lost)} acknowledged samples were lost")
                 for entry in (kept := maps.versions(database.sql))[:2]:
                     decode_map(maps.read(database.folder, entry.version))

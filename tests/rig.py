@@ -26,6 +26,7 @@ from fpstream.model.observations import Observation, Scans, Survey, Traffic
 from fpstream.offline.replay import Replayer
 from fpstream.storage import samples
 from fpstream.storage.database import Database
+from fpstream.storage.survey import load_survey
 from fpstream.wire.survey import Sample
 
 ROOT = Path(__file__).parent.parent
@@ -88,7 +89,7 @@ def stored(site, messages):
     with tempfile.TemporaryDirectory() as folder, Database(Path(folder)) as database:
         with database.transaction() as sql:
             samples.add(sql, [msgspec.convert(message, Sample) for message in messages])
-        return samples.load(database, site.ap_ids).survey
+        return load_survey(database, site.ap_ids).survey
 
 
 def scans_at(world, site, xy):

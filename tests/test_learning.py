@@ -178,7 +178,8 @@ def test_angles_that_an_ap_has_smoothed_show_in_the_survey_as_lag(carry, expecte
     xy = np.repeat(np.arange(40.0).reshape(20, 2), len(noise) // 20, axis=0)
     survey = survey_of(xy, rssi=rng.normal(-60, 1, (len(noise), 1)), aoa=179.5 + noise[:, None])
     assert lag_m(survey) == pytest.approx(expected_m, rel=0.2)
-    assert lag_m(changed(survey, snapshots=[{0: np.ones((2, 1))}] * len(survey))) == 0
+    survey.scans.observations["signal_size"] = 1  # as from snapshots
+    assert lag_m(survey) == 0
 
 
 def test_suggestions_fill_the_unsurveyed_part():

@@ -20,6 +20,7 @@ from fpstream.storage import backup, database, maps, removal, samples
 from fpstream.storage.config_file import load_config
 from fpstream.storage.database import FILE, Database
 from fpstream.storage.presence import Change, PresenceFile, Present, Standing
+from fpstream.storage.survey import load_survey
 from fpstream.tables.csvfile import as_text, from_text
 from fpstream.wire.raw import RawReading
 from fpstream.wire.survey import Mark
@@ -119,7 +120,7 @@ def test_map_versions_only_grow_and_old_ones_are_pruned_rolled_back_and_backed_u
     assert "rollback to 2" in capsys.readouterr().out
     fpstream("backup", site / "copy")
     with Database(site / "copy") as copy:
-        assert len(samples.load(copy, [])[0]) == 3
+        assert len(load_survey(copy, [])[0]) == 3
         assert maps.read(copy.folder, maps.find(copy, None).version) == maps.read(site / "state", 2)
     assert [path for path in site.glob("[sc]*[ey]/**/*") if path.stat().st_mode & 0o077] == []
 
@@ -128,7 +129,7 @@ def test_a_store_from_the_first_release_opens_whole(tmp_path):
     with closing(sqlite3.connect(tmp_path / FILE)) as sql:
         sql.executescript((ROOT / "tests/data/store-1.sql").read_text())
     with Database(tmp_path) as database:
-        survey, ap_ids, counts = samples.load(database, [])
+        survey, ap_ids, counts, _ = load_survey(database, [])
     assert (survey.ids, survey.sessions, ap_ids, counts.samples) == (["s1"], ["first"], ["a", "b"], 1)
     assert (survey.xy.tolist(), survey.scans.value[survey.scans.ap == 0].tolist()) == (
         [[1.5, 2.0]],
@@ -143,7 +144,7 @@ def test_a_mark_whose_sample_ids_were_imported_is_refused_whole(site):
     with Database(site / "state") as database:
         with database.transaction() as sql:
             assert not samples.add_mark(sql, Mark("m1", "tag", 5, 5), [{"ap1": RawReading(-70.0)}] * 3)
-        assert samples.load(database, [])[0].ids == ["m1.2"]
+        assert load_survey(database, [])[0].ids == ["m1.2"]
 
 
 def test_a_table_in_another_layout_imports_into_a_config_made_from_it(tmp_path, monkeypatch, capsys):

@@ -9,7 +9,7 @@ from fpstream.estimators import posterior
 from fpstream.estimators.echoes.refinement import refine
 from fpstream.estimators.ellipse import draw_ellipses
 from fpstream.radiomap.file import decode_map, encode_map
-from fpstream.service.warmup import warm_up
+from fpstream.service.warmup import warm_up, warm_up_estimator
 from fpstream.tracking.hints import write_hints
 from fpstream.tracking.track import update_tracks
 from rig import Rig
@@ -19,11 +19,14 @@ def test_warming_up_compiles_the_very_types_that_live_traffic_has(surveyed_hall)
     """A second signature would be compiled on the event loop, while readings wait."""
     warm_up({ap.array for ap in surveyed_hall.config.aps})
     rig = Rig(surveyed_hall.scene, surveyed_hall.config, decode_map(encode_map(surveyed_hall.map)), devices=1)
+    warm_up_estimator(rig.pipeline.prepare(rig.map).estimator)
+    entries = find_directions, posterior._estimate, refine, draw_ellipses, update_tracks, write_hints
+    warmed = [len(entry.signatures) for entry in entries]
     assert rig.walk(0.2).fixes
     rig.world = World(surveyed_hall.scene, 5)
     assert rig.walk(0.2, batch=5).fixes
-    entries = find_directions, posterior._estimate, refine, draw_ellipses, update_tracks, write_hints
-    assert [len(entry.signatures) for entry in entries] == [1] * len(entries)
+    assert [len(entry.signatures) for entry in entries] == warmed
+    assert [len(entry.signatures) for entry in entries if entry is not posterior._estimate] == [1] * 5
 
 
 @pytest.mark.long

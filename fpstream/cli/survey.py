@@ -12,6 +12,7 @@ from fpstream.model.errors import BadMessageError, FpstreamError, TableError
 from fpstream.storage import removal, samples
 from fpstream.storage.config_file import load_config
 from fpstream.storage.database import Database
+from fpstream.storage.survey import load_survey
 from fpstream.tables.csvfile import some
 from fpstream.tables.layout import Layout
 from fpstream.tables.scans import read_table
@@ -79,7 +80,7 @@ def export(*, config: ConfigFile = DEFAULT_CONFIG, session: str | None = None) -
     """
     settings = load_config(config)
     with Database(Path(settings.storage.dir)) as database:
-        survey, ap_ids, _ = samples.load(database, settings.site.ap_ids, session)
+        survey, ap_ids, *_ = load_survey(database, settings.site.ap_ids, session)
     if session is not None and not len(survey):
         raise _no_session(session)
     if survey.snapshots:

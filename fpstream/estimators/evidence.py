@@ -58,6 +58,7 @@ class Model(NamedTuple):
     kinds: Records  # of ErrorModel
     delays: Echoes
     delay_weight: float
+    has_patterns: bool | None  # sweeps or delays. None and not False, so that their code is not even compiled
     views: Records  # (APs,) of View
     planes_m: Real  # (floors,) the elevation of the height that the cells are drawn for,
     plane_m: float  # and that height
@@ -92,6 +93,7 @@ def model_of(radio_map: RadioMap) -> Model:
         kinds=ErrorModel.array(kinds),
         delays=radio_map.delays,
         delay_weight=float(trust.delay_weight),
+        has_patterns=any(fit.codebook for fit in header.fits) or len(radio_map.delays.images) > 0 or None,
         views=View.array(map(_view, header.fits)),
         planes_m=np.add(header.heights.elevations_m, float(header.heights.plane_m)),
         plane_m=float(header.heights.plane_m),

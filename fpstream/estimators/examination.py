@@ -146,7 +146,7 @@ def examine(
     rssis = evidence.observations[evidence.start[RSSI_NUMBER] : evidence.start[RSSI_NUMBER + 1]]
     # The tracker averages these under a prior of its own, so they must not be drawn to zero here as well.
     estimate.offset_db = evidence.offset_db + fit_offset(model, evidence, rssis, spot).if_unlike_db
-    _, fisher = log_delays(model, evidence, spot)
+    _, fisher = log_delays(model.has_patterns, model, evidence, spot)
     say, sharp_say = NO_WEIGHT, 0.0  # in the position
     news: News = estimate.news
     store(news.information, isotropic(0.0))

@@ -10,7 +10,16 @@ import math
 from typing import NamedTuple
 
 from fpstream.estimators.delays import score_delays
-from fpstream.estimators.evidence import DELAYS_NUMBER, RSSI_NUMBER, ErrorModel, Evidence, Gap, Model, Spot, Witness
+from fpstream.estimators.evidence import (
+    DELAYS_NUMBER,
+    RSSI_NUMBER,
+    ErrorModel,
+    Evidence,
+    Gap,
+    Model,
+    Spot,
+    Witness,
+)
 from fpstream.estimators.lift import lift_of, no_lift
 from fpstream.kinds.ideal import Ideal
 from fpstream.kinds.paths import Path
@@ -190,7 +199,9 @@ def _log_sweep(model: Model, evidence: Evidence, features: Records, spot: Spot) 
 
 
 @jitable
-def _log_sweeps(model: Model, evidence: Evidence, features: Records, spot: Spot) -> float:
+def _log_sweeps(has_patterns: bool | None, model: Model, evidence: Evidence, features: Records, spot: Spot) -> float:
+    if has_patterns is None:
+        return 0.0
     total, first = 0.0, 0
     for end in range(1, len(features) + 1):
         if end == len(features) or features[end].ap != features[first].ap:
@@ -200,8 +211,10 @@ def _log_sweeps(model: Model, evidence: Evidence, features: Records, spot: Spot)
 
 
 @jitable
-def log_delays(model: Model, evidence: Evidence, spot: Spot) -> tuple[float, Symmetric]:
+def log_delays(has_patterns: bool | None, model: Model, evidence: Evidence, spot: Spot) -> tuple[float, Symmetric]:
     """Of all the scan's readings with subcarriers, and their Fisher matrix."""
+    if has_patterns is None:
+        return 0.0, isotropic(0.0)
     observations = evidence.observations[evidence.start[DELAYS_NUMBER] : evidence.start[DELAYS_NUMBER + 1]]
     total, fisher, first = 0.0, isotropic(0.0), 0
     for end in range(1, len(observations) + 1 if model.delay_weight else 0):
@@ -290,9 +303,9 @@ def log_density(model: Model, evidence: Evidence, spot: Spot) -> float:
         if kind == RSSI_NUMBER:
             total += evidence.weight[kind] * _log_rssi(model, evidence, observations, spot)
         elif kind == DELAYS_NUMBER:
-            total += log_delays(model, evidence, spot)[0]
+            total += log_delays(model.has_patterns, model, evidence, spot)[0]
         elif model.kinds[kind].is_sweep:
-            total += evidence.weight[kind] * _log_sweeps(model, evidence, observations, spot)
+            total += evidence.weight[kind] * _log_sweeps(model.has_patterns, model, evidence, observations, spot)
         else:
             total += evidence.weight[kind] * _log_mixture(model, evidence, observations, spot, model.kinds[kind])
     return total

@@ -142,7 +142,7 @@ class Posterior:
 
     def estimate(self, scans: Scans, hints: Records) -> Estimates:
         scans, observations = self._preparation(scans), len(scans.observations)
-        if observations > len(self._search.room.observations):
+        if observations > len(self._search.room.witnesses):
             self._search = self._search._replace(room=room_for(observations))
         floor_chance = np.zeros((len(scans), len(self._map.header.grid.floors)))
         estimates = Estimates(Estimate.zeros(len(scans)), floor_chance, Residual.zeros(observations))

@@ -5,46 +5,64 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from fpstream.mapping.assemble import Tunings
 from fpstream.mapping.directions import configured_gains, with_angles
 from fpstream.mapping.fits import described
 from fpstream.mapping.heights import at_one_height
 from fpstream.mapping.lag import lag_m
-from fpstream.mapping.learning import learn
+from fpstream.mapping.learning import Learned, learn
 from fpstream.mapping.next_places import next_places
 from fpstream.mapping.sessions import contradicting_sessions, suspect_sessions, worse_by
+from fpstream.mapping.traffic.rounds import Taught
 from fpstream.mapping.traffic.selection import usable
 from fpstream.mapping.traffic.trust import trust_of
 from fpstream.mapping.validation import HeldOut, validate
 from fpstream.mapping.walkways import walkways_of
 from fpstream.model.errors import MapError
 from fpstream.model.observations import Survey, Traffic
-from fpstream.model.places import strays
+from fpstream.model.places import Places, strays
 from fpstream.model.regions import are_credible
 from fpstream.model.site import Site
-from fpstream.radiomap.header import Quality
+from fpstream.radiomap.header import Quality, Trust
 from fpstream.radiomap.map import RadioMap
+
+
+class Calibration(NamedTuple):
+    """What a build has learned, which `update` can use again."""
+
+    taught: Taught
+    tunings: Tunings
+    samples: int
+    places: int
 
 
 class _Candidate(NamedTuple):
     radio_map: RadioMap
+    calibration: Calibration
     survey: Survey  # what it was built from
     held: HeldOut | None
     suspects: tuple[str, ...]
 
 
 def build_map(site: Site, survey: Survey, previous: RadioMap | None = None, traffic: Traffic | None = None) -> RadioMap:
+    return build(site, survey, previous, traffic)[0]
+
+
+def build(
+    site: Site, survey: Survey, previous: RadioMap | None, traffic: Traffic | None
+) -> tuple[RadioMap, Calibration]:
     """Calibrate, complete and validate.
 
     `previous` is a map of the same site from part of this survey. If the new one is clearly worse at the same held-out
     places, the sessions that look wrong are left out; if that does not mend it, MapError says why.
     """
-    credible = _credible_part(site, survey)
+    credible = with_angles(site, credible_part(site, survey), configured_gains(site))
     traffic = traffic and usable(site, traffic)
     usual_m = site.device_height_m
-    site, levelled = at_one_height(site, with_angles(site, credible, configured_gains(site)))
+    site, levelled = at_one_height(site, credible)
     traffic = traffic and traffic._replace(rise_m=usual_m - site.device_height_m)
     built = _build(site, levelled, traffic)
-    if previous and _changed(previous) == _changed(built.radio_map):  # else their held-out scans differ
+    if previous and changed_aps(previous) == changed_aps(built.radio_map):  # else their held-out scans differ
         built = _no_worse_than(previous.for_aps(site.ap_ids), site, built, traffic)
     radio_map, held, header = built.radio_map, built.held, built.radio_map.header
     radio_map.validate()
@@ -60,24 +78,28 @@ def build_map(site: Site, survey: Survey, previous: RadioMap | None = None, traf
         quality = replace(quality, places=len(means_m), mean_m=round(float(means_m.mean()), 3), p95_m=round(p95_m, 3))
         errors_m = held.error_m.round(3).tolist()
         held_out_m = {built.survey.ids[row]: error_m for row, error_m in zip(held.rows, errors_m, strict=True)}
-    kept = credible.take(np.flatnonzero(np.isin(credible.sessions, built.survey.sessions)))  # with its snapshots
-    return radio_map.with_header(
-        trust=replace(header.trust, lag_m=lag_m(kept)),
-        quality=quality,
-        held_out_m=held_out_m,
-    )
+    kept = credible.take(np.flatnonzero(np.isin(credible.sessions, built.survey.sessions)))  # with all its signals
+    trust = replace(header.trust, lag_m=lag_m(kept))
+    return radio_map.with_header(trust=trust, quality=quality, held_out_m=held_out_m), built.calibration
 
 
-def _changed(radio_map: RadioMap) -> set[str]:
+def changed_aps(radio_map: RadioMap) -> set[str]:
     return {ap for ap, fit in zip(radio_map.header.ap_ids, radio_map.header.fits, strict=True) if fit.has_changed}
 
 
-def _credible_part(site: Site, survey: Survey) -> Survey:
+def credible_part(site: Site, survey: Survey) -> Survey:
     is_credible = are_credible(site, survey.xy, survey.floor)
     is_credible &= np.diff(survey.scans.start) > 0  # else only APs that have left the config heard it
     if not site.bounds:
         is_credible &= ~strays(survey.xy)
-    return survey.take(np.flatnonzero(is_credible))
+    return survey if is_credible.all() else survey.take(np.flatnonzero(is_credible))
+
+
+def finished(site: Site, learned: Learned, radio_map: RadioMap, trust: Trust, traffic_scans: int) -> RadioMap:
+    if walkways := walkways_of(radio_map, learned.survey):
+        radio_map = walkways.applied(radio_map, trust)
+    fits = described(site, learned, radio_map.header.fits)
+    return radio_map.with_header(trust=trust, fits=fits, traffic=traffic_scans)
 
 
 def _build(site: Site, survey: Survey, traffic: Traffic | None) -> _Candidate:
@@ -87,11 +109,9 @@ def _build(site: Site, survey: Survey, traffic: Traffic | None) -> _Candidate:
     trust, held = validate(learned.site, learned.survey, tunings, knowledge)
     if traffic:
         trust = trust_of(site, radio_map, knowledge, traffic, trust if held else None, survey.xy)
-    if walkways := walkways_of(radio_map, learned.survey):
-        radio_map = walkways.applied(radio_map, trust)
-    fits = described(site, learned, radio_map.header.fits)
-    radio_map = radio_map.with_header(trust=trust, fits=fits, traffic=len(traffic.scans) if traffic else 0)
-    return _Candidate(radio_map, survey, held, suspect_sessions(survey, held))
+    radio_map = finished(site, learned, radio_map, trust, len(traffic.scans) if traffic else 0)
+    calibration = Calibration(learned.taught, tunings, len(survey), len(Places.of(survey.xy, survey.floor)))
+    return _Candidate(radio_map, calibration, survey, held, suspect_sessions(survey, held))
 
 
 def _no_worse_than(previous: RadioMap, site: Site, built: _Candidate, traffic: Traffic | None) -> _Candidate:

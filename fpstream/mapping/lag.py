@@ -18,11 +18,11 @@ SIGNIFICANT = 4.0  # standard errors: a lag widens every ellipse, so chance must
 
 
 def lag_m(survey: Survey) -> float:
-    """0 for APs that send snapshots, or that do not smooth. The survey must still have its snapshots."""
+    """0 for APs that send snapshots, or that do not smooth."""
     scans = survey.scans
     place = Places.of(survey.xy, survey.floor).of_sample[scans.owner]
     series = place * (scans.ap.max(initial=0) + 1) + scans.ap
-    is_own_angle = scans.is_of(AOA.number) & ~survey.has_snapshots()
+    is_own_angle = scans.is_of(AOA.number) & (scans.observations["signal_size"] == 0)
     if not (of_angles := _carry_over(series[is_own_angle], scans.value[is_own_angle])):
         return 0.0
     is_rssi = scans.is_of(RSSI.number)

@@ -97,10 +97,10 @@ class Scans(Struct, frozen=True, gc=False):
         return cls(start, observations.take(order), _signals_of(observations, signals, order))
 
     @classmethod
-    def joined(cls, first: "Scans", second: "Scans") -> Self:
-        start = np.concatenate([first.start, first.start[-1] + second.start[1:]])
-        observations = np.append(first.observations, second.observations).view(first.observations.dtype)
-        return cls(start, observations, np.append(first.signals, second.signals))
+    def joined(cls, *parts: "Scans") -> Self:
+        start = np.concatenate([[0], *(np.diff(part.start) for part in parts)]).cumsum()
+        observations = np.concatenate([part.observations for part in parts]).view(parts[0].observations.dtype)
+        return cls(start, observations, np.concatenate([part.signals for part in parts]))
 
     @property
     def ap(self) -> Index:
@@ -177,6 +177,10 @@ def _signals_of(observations: Records, signals: Complex, taken: Index) -> Comple
     if not len(signals):
         return signals
     sizes = observations["signal_size"]
+    if (np.diff(taken) > 0).all():  # a mask takes an eighth of the memory that indices do
+        is_taken = np.zeros(len(sizes), bool)
+        is_taken[taken] = True
+        return signals[is_taken.repeat(sizes)]
     return signals[_runs((sizes.cumsum() - sizes)[taken], sizes[taken])]
 
 
@@ -240,6 +244,21 @@ class Survey:
     def empty(cls) -> Self:
         return cls([], [], np.empty((0, 2)), np.empty(0, np.int64), Scans.of([]))
 
+    @classmethod
+    def joined(cls, *parts: "Survey") -> Self:
+        snapshots = [its for part in parts for its in part.snapshots or [{}] * len(part)]
+        spacings_hz = [its for part in parts for its in part.tone_spacings_hz or [{}] * len(part)]
+        return cls(
+            ids=[name for part in parts for name in part.ids],
+            sessions=[name for part in parts for name in part.sessions],
+            xy=np.concatenate([part.xy for part in parts]),
+            floor=np.concatenate([part.floor for part in parts]),
+            scans=Scans.joined(*(part.scans for part in parts)),
+            snapshots=snapshots if any(snapshots) else (),
+            tone_spacings_hz=spacings_hz if any(spacings_hz) else (),
+            z=np.concatenate([part.heights_m for part in parts]),
+        )
+
     def take(self, rows: Index) -> "Survey":
         return Survey(
             ids=[self.ids[row] for row in rows],
@@ -251,10 +270,3 @@ class Survey:
             tone_spacings_hz=[self.tone_spacings_hz[row] for row in rows] if self.tone_spacings_hz else (),
             z=self.heights_m[rows],
         )
-
-    def has_snapshots(self) -> Mask:
-        """(K,) true for the observations whose reading came with snapshots."""
-        if not self.snapshots:
-            return np.zeros(len(self.scans.ap), bool)
-        readings = zip(self.scans.owner.tolist(), self.scans.ap.tolist(), strict=True)
-        return np.array([ap in self.snapshots[sample] for sample, ap in readings], bool)

@@ -7,7 +7,9 @@ from fpstream.mapping.build import build_map
 from fpstream.model.observations import Survey
 from fpstream.pipeline.step import Pipeline, Prepared
 from fpstream.radiomap.file import decode_map
+from fpstream.radiomap.map import RadioMap
 from fpstream.service.logs import log
+from fpstream.service.warmup import warm_up_estimator
 from fpstream.storage.samples import RENAME
 
 
@@ -16,7 +18,7 @@ async def serve(pipeline: Pipeline, version: int, data: bytes | None) -> None:
 
     def prepare() -> Prepared | None:
         if data:
-            return pipeline.prepare(decode_map(data))
+            return _warmed(pipeline, decode_map(data))
         has_poses = can_map(pipeline.site, Survey.empty())
         return pipeline.prepare(build_map(pipeline.site, Survey.empty())) if has_poses else None
 
@@ -38,7 +40,13 @@ async def serve(pipeline: Pipeline, version: int, data: bytes | None) -> None:
 async def rematch(pipeline: Pipeline) -> None:
     """The same map, with the method that the settings now name."""
     while radio_map := pipeline.map:
-        prepared = await asyncio.to_thread(pipeline.prepare, radio_map)
+        prepared = await asyncio.to_thread(_warmed, pipeline, radio_map)
         if pipeline.map is radio_map:  # else a newer one has gone live meanwhile
             pipeline.use(prepared, pipeline.version)
             return
+
+
+def _warmed(pipeline: Pipeline, radio_map: RadioMap) -> Prepared:
+    prepared = pipeline.prepare(radio_map)
+    warm_up_estimator(prepared.estimator)
+    return prepared

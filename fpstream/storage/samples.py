@@ -1,19 +1,15 @@
 """The survey in the database. Readings are kept as they were received."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
-import numpy as np
 
-from fpstream.model.errors import BadMessageError, StoreError
-from fpstream.model.numeric import Complex
-from fpstream.model.observations import Observation, Scans, Survey
+from fpstream.model.errors import StoreError
 from fpstream.model.suggestions import Place
 from fpstream.storage.database import Database
-from fpstream.wire.raw import RawReading, snapshots_of
+from fpstream.wire.raw import RawReading
 from fpstream.wire.survey import DEFAULT_SESSION, Mark, Sample
 
 RENAME = "If one was renamed, run: fpstream survey rename-ap OLD NEW"
@@ -21,7 +17,7 @@ MOST_LATELY = 2000  # samples
 _AS_A_REMOVAL = "UPDATE survey SET revision = revision + 1, removals = removals + 1"  # the last map is no measure now
 
 _encode = msgspec.msgpack.Encoder(order="deterministic").encode
-_decode = msgspec.msgpack.Decoder(dict[str, RawReading]).decode
+decode_readings = msgspec.msgpack.Decoder(dict[str, RawReading]).decode
 # A sample that was stored with no height matches any: schema 2 kept none.
 _STORED = "SELECT session, x, y, coalesce(z, ?), floor, readings FROM samples WHERE id = ?"
 
@@ -51,12 +47,6 @@ class PlaceSummary(NamedTuple):
     floor: int
     samples: int
     sessions: str
-
-
-class Loaded(NamedTuple):
-    survey: Survey
-    ap_ids: list[str]
-    counts: Counts
 
 
 def counts(sql: sqlite3.Connection) -> Counts:
@@ -109,7 +99,7 @@ def rename_ap(database: Database, old: str, new: str) -> int:
         renamed = 0
         for (number,) in sql.execute(query, (old.encode(),)).fetchall():
             sample_id, blob = sql.execute("SELECT id, readings FROM samples WHERE number = ?", (number,)).fetchone()
-            if old not in (readings := _decode(blob)):
+            if old not in (readings := decode_readings(blob)):
                 continue
             if new in readings:
                 raise StoreError(
@@ -150,7 +140,7 @@ def readings_up_to(sql: sqlite3.Connection, ap: str, last_sample: int) -> int:
     blobs = sql.execute(
         "SELECT readings FROM samples WHERE number <= ? AND instr(readings, ?)", (last_sample, ap.encode())
     )
-    return sum(ap in _decode(blob) for (blob,) in blobs)
+    return sum(ap in decode_readings(blob) for (blob,) in blobs)
 
 
 def restore_ap(database: Database, ap: str) -> bool:
@@ -183,74 +173,3 @@ def places_after(sql: sqlite3.Connection, known: int) -> list[Place]:
     """Of the samples that came after so many."""
     query = "SELECT DISTINCT round(x, 1), round(y, 1), floor FROM (SELECT * FROM samples ORDER BY number DESC LIMIT ?)"
     return sql.execute(query, (min(max(counts(sql).samples - known, 0), MOST_LATELY),)).fetchall()
-
-
-def load(database: Database, ap_ids: list[str], session: str | None = None) -> Loaded:
-    """One consistent view of the survey. APs that the samples name and `ap_ids` does not are appended to it."""
-    index = {ap: n for n, ap in enumerate(ap_ids)}
-    ids, names, floors, heights = list[str](), list[str](), list[int](), list[float | None]()
-    xy, snapshots = list[tuple[float, float]](), list[dict[int, Complex]]()
-    spacings_hz: list[dict[int, float]] = []
-    query = (
-        "SELECT number, id, session, x, y, z, floor, readings FROM samples"
-        " WHERE :only IS NULL OR session = :only ORDER BY number"
-    )
-
-    def read(sql: sqlite3.Connection) -> Iterator[list[Observation]]:
-        for number, sample_id, name, x, y, z, floor, blob in sql.execute(query, {"only": session}):
-            try:
-                scan, its_snapshots, its_spacings_hz = _unpack(
-                    blob, index, {ap for ap, last in last_retired.items() if number <= last}
-                )
-            except (msgspec.DecodeError, BadMessageError) as error:
-                raise StoreError(f"sample {sample_id!r} is damaged ({error}). Remove session {name!r}.") from None
-            ids.append(sample_id)
-            names.append(name)
-            xy.append((x, y))
-            heights.append(z)
-            floors.append(floor)
-            snapshots.append(its_snapshots)
-            spacings_hz.append(its_spacings_hz)
-            yield scan
-
-    with database.transaction(write=False) as sql:
-        last_retired = {one.ap: one.last_sample for one in retired(sql)}
-        state, scans = counts(sql), Scans.of(read(sql))
-    survey = Survey(
-        ids=ids,
-        sessions=names,
-        xy=np.array(xy, float).reshape(-1, 2),
-        floor=np.array(floors, np.int64),
-        scans=_without_wholly_retired(scans, snapshots, [index[ap] for ap in last_retired if ap in index]),
-        snapshots=snapshots if any(snapshots) else (),
-        tone_spacings_hz=spacings_hz if any(spacings_hz) else (),
-        z=np.array(heights, float),
-    )
-    return Loaded(survey, list(index), state)
-
-
-def _without_wholly_retired(scans: Scans, snapshots: list[dict[int, Complex]], retired: list[int]) -> Scans:
-    """A retired reading still shows that its AP heard the device, unless none is left: it may hang anywhere now."""
-    if not retired:
-        return scans
-    in_use = {*scans.ap[~np.isnan(scans.value)].tolist(), *chain.from_iterable(snapshots)}
-    return scans.keep(~np.isin(scans.ap, list(set(retired) - in_use)))
-
-
-def _unpack(
-    blob: bytes, index: dict[str, int], retired: set[str]
-) -> tuple[list[Observation], dict[int, Complex], dict[int, float]]:
-    """A sample's observations; and its snapshots and their tones' spacings, by AP."""
-    scan, snapshots, spacings_hz = [], {}, {}
-    for name, raw in _decode(blob).items():
-        ap = index.setdefault(name, len(index))
-        if name in retired:
-            scan.append(Observation.unknown(ap))
-            continue
-        # Snapshots that no longer fit the AP's array give no angle, but still show that it heard the device.
-        scan += raw.observations(ap) or [Observation.unknown(ap)]
-        if raw.iq is not None:
-            (snapshots[ap],) = snapshots_of(raw.iq, raw.shape, raw.format)
-            if raw.tone_spacing_hz:
-                spacings_hz[ap] = raw.tone_spacing_hz
-    return scan, snapshots, spacings_hz

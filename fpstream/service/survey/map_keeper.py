@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import math
+import os
 import sqlite3
 import time
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from fpstream.model.errors import FpstreamError, MapError
 from fpstream.pipeline.step import Pipeline
 from fpstream.service.live_map import serve
 from fpstream.service.logs import Sparing, log
-from fpstream.service.survey import rebuild
+from fpstream.service.survey import memo, rebuild
 from fpstream.service.survey.rebuilder import run_rebuild
 from fpstream.service.survey.store import Store
 from fpstream.service.survey.traffic_keeper import TrafficKeeper
@@ -57,6 +58,13 @@ class MapKeeper:
             await serve(self._pipeline, self._pipeline.version, None)
 
     async def run(self) -> None:
+        memo_file = memo.new_file()
+        try:
+            await self._keep_current(memo_file)
+        finally:
+            os.close(memo_file)
+
+    async def _keep_current(self, memo_file: int) -> None:
         async with asyncio.TaskGroup() as tasks:
             while True:
                 try:
@@ -67,7 +75,7 @@ class MapKeeper:
                     self._log.warn("look", "the store cannot be read", cause=str(error))
                 stale = self._is_stale()
                 if stale and not (self.rebuilding or self.store_error) and self._is_due(time.monotonic()):
-                    self._rebuilding = tasks.create_task(self._rebuild())
+                    self._rebuilding = tasks.create_task(self._rebuild(memo_file))
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(QUIET_S / 2 if stale else POLL_S):
                         await self._wake.wait()
@@ -134,12 +142,15 @@ class MapKeeper:
         waited = now_s - self._built_s >= self.config.map.rebuild_every_s
         return now_s >= self._retry_at_s and (waited or (eager and now_s - self._changed_s >= QUIET_S))
 
-    async def _rebuild(self) -> None:
+    async def _rebuild(self, memo_file: int) -> None:
         started_s, revision, storage = time.monotonic(), self.counts.revision, self.config.storage
         self._built_s = started_s
         learns, is_for_traffic = self.config.map.learn_from_traffic, not self._is_outdated()
+        has_news = self._traffic.has_news()
         await self._traffic.save()
-        job = rebuild.Job(self._pipeline.site, storage.dir, storage.keep_maps, learns, is_for_traffic)
+        job = rebuild.Job(
+            self._pipeline.site, storage.dir, storage.keep_maps, learns, is_for_traffic, has_news, memo_file
+        )
         code, cause = await run_rebuild(job)
         self.rebuild_s = time.monotonic() - started_s
         outcome = {0: "ok", rebuild.REJECTED: "rejected"}.get(code, "failed")

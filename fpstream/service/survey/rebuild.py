@@ -9,19 +9,25 @@ import signal
 import sys
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from fpstream.mapping.assemble import can_map
-from fpstream.mapping.build import build_map
+from fpstream.mapping.build import Calibration, build
+from fpstream.mapping.directions import configured_gains, with_angles
+from fpstream.mapping.update import update
 from fpstream.model.errors import FpstreamError, MapError, StoreError
-from fpstream.model.observations import Traffic
+from fpstream.model.observations import Survey, Traffic
 from fpstream.model.site import Site
 from fpstream.radiomap.file import decode_map, encode_map
+from fpstream.radiomap.map import RadioMap
 from fpstream.service import children
+from fpstream.service.survey import memo
 from fpstream.storage import maps, samples, traffic
 from fpstream.storage.database import Database
+from fpstream.storage.survey import load_survey
 from fpstream.tables.csvfile import some
 
 REJECTED = 3  # the exit code when trying again with the same survey would not help
@@ -33,25 +39,30 @@ class Job(msgspec.Struct):
     keep: int
     learns: bool = True  # from the stored traffic
     is_for_traffic: bool = False  # nothing else has changed
+    has_traffic_news: bool = True
+    memo_file: int | None = None  # a descriptor. All jobs that share it are for the same site
 
 
 def rebuild(job: Job) -> int | None:
     """Returns the new version. There is none if the traffic taught nothing, or a map was rolled back meanwhile."""
-    site, key, previous = job.site, maps.site_key(job.site), None
+    site, key = job.site, maps.site_key(job.site)
     with Database(Path(job.folder), create=False, verify=False) as database:
-        survey, ap_ids, counts = samples.load(database, site.ap_ids)
-        orphaned = tuple(ap_ids[len(site.aps) :])
-        is_in_config = survey.scans.ap < len(site.aps)
-        survey = replace(survey, scans=survey.scans.keep(is_in_config))
+        earlier = memo.take(job.memo_file) if job.memo_file else None
+        loaded = load_survey(database, site.ap_ids, digest=partial(_digest, site), known=earlier and earlier.loaded)
+        calibration, calibrated_version = (earlier.calibration, earlier.version) if earlier else (None, 0)
+        del earlier  # whose survey is as large again
+        survey, counts, orphaned = loaded.survey, loaded.counts, tuple(loaded.ap_ids[len(site.aps) :])
         with database.transaction(write=False) as sql:
-            kept = maps.versions(sql)
+            newest = next(iter(maps.versions(sql)), None)
+        previous = None
         # A map may get worse when samples are removed or the site changes: the operator asked for that.
-        if kept and (kept[0].removals, kept[0].site) == (counts.removals, key):
+        if newest and (newest.removals, newest.site) == (counts.removals, key):
             with contextlib.suppress(MapError):
-                previous = decode_map(maps.read(database.folder, kept[0].version))
+                previous = decode_map(maps.read(database.folder, newest.version))
         entry, data = maps.Version(0, time.time(), 0, counts.revision, counts.removals, key), b""
         if can_map(site, survey):
-            radio_map = build_map(site, survey, previous, _traffic(database.folder, site) if job.learns else None)
+            is_current = newest and newest.version == calibrated_version
+            radio_map, calibration = _map_of(job, survey, previous, calibration if is_current else None)
             if job.is_for_traffic and not radio_map.header.traffic:
                 return None
             radio_map = radio_map.with_header(
@@ -63,9 +74,29 @@ def rebuild(job: Job) -> int | None:
             decode_map(data := encode_map(radio_map))  # one that cannot be read must not displace the kept ones
         elif orphaned:
             raise MapError(f"the survey is of {some(orphaned)}, which the config lacks. {samples.RENAME}")
-        with contextlib.suppress(maps.OvertakenError):
-            return maps.add(database, entry, data, job.keep, after=kept[0].version if kept else 0)
-    return None
+        try:
+            version = maps.add(database, entry, data, job.keep, after=newest.version if newest else 0)
+        except maps.OvertakenError:
+            return None
+    if job.memo_file and calibration and data and not survey.snapshots:
+        memo.leave(job.memo_file, memo.Memo(loaded, calibration, version))
+    return version
+
+
+def _digest(site: Site, part: Survey) -> Survey:
+    """Without the APs that the config lacks. Subcarriers are needed whole, so the build sees to those."""
+    part = replace(part, scans=part.scans.keep(part.scans.ap < len(site.aps)))
+    return part if part.tone_spacings_hz else with_angles(site, part, configured_gains(site))
+
+
+def _map_of(
+    job: Job, survey: Survey, previous: RadioMap | None, calibration: Calibration | None
+) -> tuple[RadioMap, Calibration]:
+    if previous and calibration and not job.has_traffic_news:
+        must_unlearn = previous.header.traffic and not job.learns
+        if not must_unlearn and (updated := update(job.site, survey, previous, calibration)):
+            return updated, calibration
+    return build(job.site, survey, previous, _traffic(Path(job.folder), job.site) if job.learns else None)
 
 
 def _traffic(folder: Path, site: Site) -> Traffic | None:

@@ -13,9 +13,10 @@ TIMEOUT_S = 3600.0  # what some thousands of APs take to learn from their traffi
 
 async def run_rebuild(job: rebuild.Job) -> tuple[int, str]:
     """Its exit code, and the cause if that is not 0."""
-    pipe = asyncio.subprocess.PIPE
+    pipe, command = asyncio.subprocess.PIPE, children.command(rebuild.__name__)
+    shared = [job.memo_file] if job.memo_file else []
     try:
-        worker = await asyncio.create_subprocess_exec(*children.command(rebuild.__name__), stdin=pipe, stderr=pipe)
+        worker = await asyncio.create_subprocess_exec(*command, stdin=pipe, stderr=pipe, pass_fds=shared)
     except OSError as error:
         return 1, f"the rebuild worker cannot start: {error}"
     assert worker.stdin and worker.stderr  # noqa: PT018
