@@ -99,12 +99,12 @@ async def cpu() -> None:
 
 async def capacity(site: Site, batch: int) -> float:
     """Readings a second that one core would just keep up with, from the cost under heavy load."""
-    return 1e6 / (await load(site, 30_000 if batch else 9_000, batch, 3)).cpu_us
+    return 1e6 / (await load(site, 24_000 if batch else 9_000, batch, 3)).cpu_us
 
 
 async def latency() -> None:
     for name in (SINGLE, BATCHED):
-        async with surveyed() as site:
+        async with surveyed("[history]") as site:
             batch = CASES[name][0]
             rate = await capacity(site, batch) / 2
             for state in ("steady", "rebuilding"):

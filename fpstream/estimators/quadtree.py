@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from fpstream.estimators.evidence import Evidence, Model, Witness
+from fpstream.estimators.evidence import RSSI_NUMBER, Evidence, Model, Witness
 from fpstream.estimators.likelihood import log_density, log_prior_of, spot_at
 from fpstream.model.compiling import jitable
 from fpstream.model.maths import TINY
@@ -11,6 +11,8 @@ from fpstream.model.numeric import Record, Records
 from fpstream.radiomap.cells import Reach
 
 MAX_ROOTS = 4096  # bounds the cost of a scan; a larger area gets larger roots
+# Many RSSIs alone give a broad posterior, and roots of up to this many times the width serve it as well.
+RSSI_WORK, WIDEST_ROOTS = 20_000, 2.0  # the first in roots times readings
 MAX_LEAVES = MAX_ROOTS + 1024
 MAX_ROUNDS = 12  # of halving: from a root of 40 m to the smallest leaf
 MIN_LEAF_M = 0.02  # no map is more exact
@@ -96,6 +98,9 @@ def _plant(model: Model, evidence: Evidence, within: Box, leaves: Records) -> tu
     for floor_index in range(floors):
         area += _area(_reach_of(model, guides, floor_index, within))
     side = max(model.root_cells, math.sqrt(2 * area / MAX_ROOTS))  # half is kept for the roots that straddle an edge
+    rssis = evidence.start[RSSI_NUMBER + 1] - evidence.start[RSSI_NUMBER]
+    if rssis == evidence.start[-1]:
+        side = max(side, min(math.sqrt(area * rssis / RSSI_WORK), WIDEST_ROOTS * model.root_cells))
     width = nx / math.ceil(nx / side)
     depth = ny / math.ceil(ny / side)
     count = 0

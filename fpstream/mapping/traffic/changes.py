@@ -26,6 +26,7 @@ from fpstream.radiomap.map import RadioMap
 SCANS, MIN_PLACES = 300, 30  # that an AP is tried by
 WIDTH_SPREADS, LEAST_WIDTH_DEG = 2.0, 2.0  # within which an angle agrees
 UNCHANGED = 0.6  # an agreement with the survey that settles it
+REFUTED = 0.12  # and one that does so the other way, though no better mounting is found yet: chance gives 0.05
 BETTER, BETTER_BY = 1.4, 0.12  # another mounting must have this many times that agreement, and this much more
 LENIENCY = 0.7  # so that what the health check names is also mended
 LEAST_GAIN_DB = LENIENCY * GAIN_DB
@@ -75,7 +76,9 @@ def changes_since(site: Site, radio_map: RadioMap, knowledge: Knowledge, traffic
             and (shift_m := shift_of(ranged.errors[RANGE.number], spread_m, LENIENCY))
         ):
             changes.shifts[ap, RANGE] = shift_m
-        if _is_remounted(site, ap, in_view.placed.of_ap(ap, site.aps[ap]), knowledge.get(ap, Known())):
+        is_outvoted = 2 * (len(changes.remounted) + 1) < is_surveyed.sum()
+        its = in_view.placed.of_ap(ap, site.aps[ap])
+        if _is_remounted(site, ap, its, knowledge.get(ap, Known()), is_outvoted=is_outvoted):
             changes.remounted.add(ap)
         elif with_levels.placed.places < MIN_PLACES:
             continue
@@ -98,7 +101,8 @@ def _sightings(
     return _Sightings(placed, errors[:, is_found], estimates.rows["offset_db"][is_found])
 
 
-def _is_remounted(site: Site, ap: int, placed: Placed, known: Known) -> bool:
+def _is_remounted(site: Site, ap: int, placed: Placed, known: Known, *, is_outvoted: bool) -> bool:
+    """It `is_outvoted` while most APs are as they were surveyed."""
     if not known.bearing or placed.places < MIN_PLACES:
         return False
     width_deg = max(WIDTH_SPREADS * known.bearing.spread_deg, LEAST_WIDTH_DEG)
@@ -108,6 +112,8 @@ def _is_remounted(site: Site, ap: int, placed: Placed, known: Known) -> bool:
 
     if (as_surveyed := fit_of(Mounting(known.bearing, known.gains))) > UNCHANGED:
         return False
+    if as_surveyed < REFUTED and is_outvoted:
+        return True
     anew = mounting_of(site, ap, placed)
     if not anew.bearing:
         return False
