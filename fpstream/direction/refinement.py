@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 from fpstream.direction.layout import ArrayLayout
-from fpstream.direction.subspace import ROUNDING, power_of
+from fpstream.direction.subspace import ROUNDING, power_of, scaled
 from fpstream.model.antenna import lead_of, phasor
 from fpstream.model.compiling import jitable
 from fpstream.model.numeric import Complex, Real
@@ -47,9 +47,9 @@ def steer(elements: Real, paths: Paths, k: int) -> None:
 @jitable
 def take_out(paths: Paths, k: int) -> None:
     """α = aᴴ r / M, and r ← r − α a."""
-    paths.amplitude[k] = inner(paths.steering[k], paths.residual) * (1.0 / len(paths.residual))
+    amplitude = paths.amplitude[k] = scaled(1.0 / len(paths.residual), inner(paths.steering[k], paths.residual))
     for m in range(len(paths.residual)):
-        paths.residual[m] -= paths.amplitude[k] * paths.steering[k, m]
+        paths.residual[m] -= amplitude * paths.steering[k, m]
 
 
 @jitable
@@ -75,14 +75,16 @@ def _refit(layout: ArrayLayout, paths: Paths, k: int) -> float:
         Δu = M Im(Σ p z / Σ z) / (2π Σ p²)
     """
     elements, inverse_spread = layout.elements, layout.inverse_spread
+    amplitude = paths.amplitude[k]
     total = moment_x = moment_y = moment_z = 0j
     for m in range(len(elements)):
-        paths.residual[m] += paths.amplitude[k] * paths.steering[k, m]
-        left = paths.steering[k, m].conjugate() * paths.residual[m]
+        response = paths.steering[k, m]
+        alone = paths.residual[m] = paths.residual[m] + amplitude * response
+        left = response.conjugate() * alone
         total += left
-        moment_x += left * elements[m, 0]
-        moment_y += left * elements[m, 1]
-        moment_z += left * elements[m, 2]
+        moment_x += scaled(elements[m, 0], left)
+        moment_y += scaled(elements[m, 1], left)
+        moment_z += scaled(elements[m, 2], left)
     scale = total.conjugate() * (len(elements) / math.tau / (power_of(total) + ROUNDING**2))
     slopes = (moment_x * scale).imag, (moment_y * scale).imag, (moment_z * scale).imag
     change_rad2 = 0.0

@@ -20,6 +20,12 @@ def power_of(value: complex) -> float:
 
 
 @jitable
+def scaled(factor: float, value: complex) -> complex:
+    """With `*`, the factor would first be made complex, which doubles the work."""
+    return complex(factor * value.real, factor * value.imag)
+
+
+@jitable
 def normalise(iq: Complex, parts: Real) -> bool:
     """Split iq (M, N) into parts (2, M, N), scaled to a total power of 1. False if that is zero or not finite."""
     elements, snapshots = iq.shape
@@ -45,8 +51,8 @@ def sample_covariance(parts: Real, gains: Complex, covariance: Complex) -> None:
             for n in range(snapshots):
                 real += parts[0, a, n] * parts[0, b, n] + parts[1, a, n] * parts[1, b, n]
                 imag += parts[1, a, n] * parts[0, b, n] - parts[0, a, n] * parts[1, b, n]
-            covariance[a, b] = complex(real, imag) * gains[a] * gains[b].conjugate()
-            covariance[b, a] = covariance[a, b].conjugate()
+            entry = complex(real, imag) * gains[a] * gains[b].conjugate()
+            covariance[a, b], covariance[b, a] = entry, entry.conjugate()
 
 
 @jitable
@@ -84,7 +90,7 @@ def leading_eigenvector(matrix: Complex, vector: Complex, product: Complex) -> f
             squares += power_of(product[a])
         eigenvalue = math.sqrt(squares)
         for a in range(size):
-            vector[a] = product[a] * (1.0 / eigenvalue)
+            vector[a] = scaled(1.0 / eigenvalue, product[a])
         if step == POWER_STEPS or (step > 1 and eigenvalue - previous < CONVERGED * eigenvalue):
             break
         for a in range(size):
@@ -143,8 +149,9 @@ def signal_subspace(matrix: Complex, snapshots: int, vectors: Complex, eigenvalu
         if _length(sum_of_logs + math.log(largest), rest - largest, k + 1, size, snapshots) >= shortest:
             break
         for a in range(size):  # R ← R − λ v vᴴ
+            entry = scaled(eigenvalue, vector[a])
             for b in range(size):
-                matrix[a, b] -= eigenvalue * vector[a] * vector[b].conjugate()
+                matrix[a, b] -= entry * vector[b].conjugate()
     return sources
 
 

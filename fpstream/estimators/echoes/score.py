@@ -15,13 +15,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fpstream.direction.refinement import inner
-from fpstream.direction.subspace import power_of
-from fpstream.estimators.normal import Normal
+from fpstream.direction.subspace import power_of, scaled
+from fpstream.estimators.normal import Normal, normal_of, with_normal
 from fpstream.kinds.ideal import Triple
 from fpstream.model.antenna import lead_of, phasor
 from fpstream.model.compiling import jitable
 from fpstream.model.geometry import HEIGHT_SPREAD_M
-from fpstream.model.matrix import Symmetric, Vector, outer, plus, times
+from fpstream.model.matrix import Symmetric, Vector, isotropic, outer, plus, times
 from fpstream.model.numeric import Complex, Real, Records
 from fpstream.radiomap.echoes import MAX_IMAGES, Image
 
@@ -43,29 +43,25 @@ class Room(NamedTuple):
     """Compiled code cannot allocate. For up to K paths and M elements, with H = L Lᴴ."""
 
     steering: Complex  # (K, M) a
-    turning: Real  # (K, 3, M) how fast each element's phase changes as the device moves along each axis
+    turning: Real  # (K, M, 3) how fast each element's phase changes as the device moves along each axis
     factor: Complex  # (K, K) L below its diagonal
     inverse_pivot: Real  # (K,) 1 / L on its diagonal
     basis: Complex  # (K, M) the columns of A L⁻ᴴ
+    duals: Complex  # (K, M) those of A H⁻¹
     amplitudes: Complex  # (K,)
-    residual: Complex  # (M,)
-    changes: Complex  # (3, M)
-    pull: Real  # (3,)
-    information: Real  # (3, 3) on and below the diagonal
+    changes: Complex  # (M, 3)
 
 
 def room_for(elements: int) -> Room:
     return Room(
         steering=np.zeros((MAX_IMAGES, elements), complex),
-        turning=np.zeros((MAX_IMAGES, 3, elements)),
+        turning=np.zeros((MAX_IMAGES, elements, 3)),
         factor=np.zeros((MAX_IMAGES, MAX_IMAGES), complex),
         inverse_pivot=np.zeros(MAX_IMAGES),
         basis=np.zeros((MAX_IMAGES, elements), complex),
+        duals=np.zeros((MAX_IMAGES, elements), complex),
         amplitudes=np.zeros(MAX_IMAGES, complex),
-        residual=np.zeros(elements, complex),
-        changes=np.zeros((3, elements), complex),
-        pull=np.zeros(3),
-        information=np.zeros((3, 3)),
+        changes=np.zeros((elements, 3), complex),
     )
 
 
@@ -76,40 +72,41 @@ def _steer(image: Image, elements: Real, point: Triple, room: Room, k: int) -> N
     dx, dy, dz = point[X] - image.origin[X], point[Y] - image.origin[Y], point[Z] - image.origin[Z]
     nearness = 1 / math.sqrt(dx * dx + dy * dy + dz * dz + NO_DISTANCE_M2)
     way = dx * nearness, dy * nearness, dz * nearness
-    towards = (
-        way[X] * axes[X, X] + way[Y] * axes[Y, X] + way[Z] * axes[Z, X],
-        way[X] * axes[X, Y] + way[Y] * axes[Y, Y] + way[Z] * axes[Z, Y],
-        way[X] * axes[X, Z] + way[Y] * axes[Y, Z] + way[Z] * axes[Z, Z],
+    scale, rate = 1 / math.sqrt(len(elements)), math.tau * nearness
+    rows = (
+        (axes[X, X], axes[X, Y], axes[X, Z]),
+        (axes[Y, X], axes[Y, Y], axes[Y, Z]),
+        (axes[Z, X], axes[Z, Y], axes[Z, Z]),
     )
-    scale = 1 / math.sqrt(len(elements))
     for m in range(len(elements)):
         at = elements[m, X], elements[m, Y], elements[m, Z]
-        lead = lead_of(at, towards)
-        room.steering[k, m] = scale * phasor(lead)
+        along = lead_of(at, rows[X]), lead_of(at, rows[Y]), lead_of(at, rows[Z])
+        lead = lead_of(along, way)
+        room.steering[k, m] = scaled(scale, phasor(lead))
         for axis in range(3):
-            along = at[X] * axes[axis, X] + at[Y] * axes[axis, Y] + at[Z] * axes[axis, Z]
-            room.turning[k, axis, m] = math.tau * nearness * (along - lead * way[axis])
+            room.turning[k, m, axis] = rate * (along[axis] - lead * way[axis])
 
 
 @jitable
 def _orthogonalise(room: Room, k: int, size: int) -> float:
     """Path k's part of L and of the basis, but for its pivot. Returns the power that earlier paths leave of its a."""
     left = 1.0
-    for m in range(size):
-        room.basis[k, m] = room.steering[k, m]
     for earlier in range(k):
         overlap = room.factor[k, earlier] = inner(room.basis[earlier, :size], room.steering[k, :size])
         left -= power_of(overlap)
-        for m in range(size):
-            room.basis[k, m] -= overlap * room.basis[earlier, m]
+    for m in range(size):
+        total = room.steering[k, m]
+        for earlier in range(k):
+            total -= room.factor[k, earlier] * room.basis[earlier, m]
+        room.basis[k, m] = total
     return max(left, 0.0)
 
 
 @jitable
 def _set_pivot(room: Room, k: int, size: int, squared: float) -> None:
-    room.inverse_pivot[k] = 1 / math.sqrt(squared)
+    inverse_pivot = room.inverse_pivot[k] = 1 / math.sqrt(squared)
     for m in range(size):
-        room.basis[k, m] *= room.inverse_pivot[k]
+        room.basis[k, m] = scaled(inverse_pivot, room.basis[k, m])
 
 
 @jitable
@@ -121,62 +118,67 @@ def _power_along(vector: Complex, signal: Complex) -> float:
 
 
 @jitable
-def _solve(room: Room, paths: int) -> None:
-    """Turn coordinates in the basis into the paths' amplitudes, by back-substitution."""
+def _fill_duals(room: Room, paths: int, size: int) -> None:
+    """The columns of A H⁻¹, by back-substitution from the basis."""
     for k in range(paths - 1, -1, -1):
-        room.amplitudes[k] *= room.inverse_pivot[k]
-        for earlier in range(k):
-            room.amplitudes[earlier] -= room.factor[k, earlier] * room.amplitudes[k]
+        for m in range(size):
+            total = room.basis[k, m]
+            for later in range(k + 1, paths):
+                total -= room.factor[later, k].conjugate() * room.duals[later, m]
+            room.duals[k, m] = scaled(room.inverse_pivot[k], total)
 
 
 @jitable
-def _add_row(room: Room, row: Complex, paths: int, weight: float) -> None:
-    """One row's Re(Dᴴ E) and Re(Dᴴ P D), where D = Σ αₖ ∂aₖ, E is its residual, and P leaves the paths out."""
+def _turned(value: complex, rate: float) -> complex:
+    """j · rate · value"""
+    return complex(-rate * value.imag, rate * value.real)
+
+
+@jitable
+def _with_outer(solid: Normal, weight: float, x: complex, y: complex, z: complex, error: complex) -> Normal:
+    """Plus weight · Re(dᴴ d) and weight · Re(dᴴ e), for d = (x, y, z). Real and imaginary parts count alike."""
+    solid = with_normal(solid, weight, normal_of(Vector(x.real, y.real), z.real, error.real))
+    return with_normal(solid, weight, normal_of(Vector(x.imag, y.imag), z.imag, error.imag))
+
+
+@jitable
+def _with_row(solid: Normal, room: Room, row: Complex, paths: int, weight: float) -> Normal:
+    """Plus one row's Re(Dᴴ E) and Re(Dᴴ P D), where D = Σ αₖ ∂aₖ, E is its residual, and P leaves the paths out."""
     size, changes = len(row), room.changes
+    for k in range(paths):
+        room.amplitudes[k] = inner(room.duals[k, :size], row)
     for m in range(size):
-        room.residual[m] = row[m]
-        changes[X, m] = changes[Y, m] = changes[Z, m] = 0j
+        residual, x, y, z = complex(row[m]), 0j, 0j, 0j
+        for k in range(paths):
+            part = room.amplitudes[k] * room.steering[k, m]
+            residual -= part
+            x += _turned(part, room.turning[k, m, X])
+            y += _turned(part, room.turning[k, m, Y])
+            z += _turned(part, room.turning[k, m, Z])
+        changes[m, X], changes[m, Y], changes[m, Z] = x, y, z
+        solid = _with_outer(solid, weight, x, y, z, residual)
     for k in range(paths):
-        along = room.amplitudes[k] = inner(room.basis[k, :size], row)
+        x = y = z = 0j
         for m in range(size):
-            room.residual[m] -= along * room.basis[k, m]
-    _solve(room, paths)
-    for k in range(paths):
-        for m in range(size):
-            part = 1j * room.amplitudes[k] * room.steering[k, m]
-            for axis in range(3):
-                changes[axis, m] += part * room.turning[k, axis, m]
-    for a in range(3):
-        room.pull[a] += weight * inner(changes[a, :size], room.residual[:size]).real
-        for b in range(a + 1):
-            room.information[a, b] += weight * inner(changes[a, :size], changes[b, :size]).real
-    for k in range(paths):
-        basis = room.basis[k, :size]
-        seen = inner(basis, changes[X, :size]), inner(basis, changes[Y, :size]), inner(basis, changes[Z, :size])
-        for a in range(3):
-            for b in range(a + 1):
-                room.information[a, b] -= weight * (seen[a].conjugate() * seen[b]).real
+            basis = room.basis[k, m].conjugate()
+            x += basis * changes[m, X]
+            y += basis * changes[m, Y]
+            z += basis * changes[m, Z]
+        solid = _with_outer(solid, -weight, x, y, z, 0j)
+    return solid
 
 
 @jitable
-def _add_crowding(room: Room, paths: int, size: int) -> None:
+def _crowding(room: Room, paths: int, size: int) -> Normal:
     """−∂ log det H = −2 Re tr(H⁻¹ Aᴴ ∂A). Without it, paths that overlap would seem further apart than they are."""
-    for m in range(size):
-        for k in range(paths):
-            room.amplitudes[k] = room.basis[k, m].conjugate()
-        _solve(room, paths)
-        for k in range(paths):
-            push = 2 * (room.amplitudes[k] * room.steering[k, m]).imag
-            for axis in range(3):
-                room.pull[axis] += push * room.turning[k, axis, m]
-
-
-@jitable
-def _solid(room: Room) -> Normal:
-    pull, information = room.pull, room.information
-    plane = Symmetric(information[X, X], information[Y, X], information[Y, Y])
-    across = Vector(information[Z, X], information[Z, Y])
-    return Normal(plane, across, information[Z, Z], Vector(pull[X], pull[Y]), pull[Z])
+    x = y = z = 0.0
+    for k in range(paths):
+        for m in range(size):
+            push = 2 * (room.duals[k, m].conjugate() * room.steering[k, m]).imag
+            x += push * room.turning[k, m, X]
+            y += push * room.turning[k, m, Y]
+            z += push * room.turning[k, m, Z]
+    return Normal(isotropic(0.0), Vector(0.0, 0.0), 0.0, Vector(x, y), z)
 
 
 @jitable
@@ -212,12 +214,10 @@ def score(signal: Complex, elements: Real, images: Records, shares: Real, point:
         determinant *= 1 + left / ridge
         paths += 1
 
-    for a in range(3):
-        room.pull[a] = room.information[a, X] = room.information[a, Y] = room.information[a, Z] = 0.0
+    _fill_duals(room, paths, size)
+    solid = _crowding(room, paths, size)
     for first in range(0, len(signal), size):
-        _add_row(room, signal[first : first + size], paths, 2 * size / misfit)
-    _add_crowding(room, paths, size)
-    solid = _solid(room)
+        solid = _with_row(solid, room, signal[first : first + size], paths, 2 * size / misfit)
     pull, information = _in_the_plane(solid)
     share = misfit / power
     return Score(-math.log(determinant) - size * math.log(share), pull, information, share / (size * floor), solid)
