@@ -1,6 +1,6 @@
 """What history, proximity and the API cost. All fixes are made up or simulated.
 
-PYTHONPATH=tests python -m benchmarks.answers [history | proximity | daemon ...]
+PYTHONPATH=tests python -m benchmarks.answers [history | proximity | overview | daemon ...]
 """
 
 import asyncio
@@ -11,6 +11,7 @@ import time
 import urllib.request
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from benchmarks.command import run_command
@@ -18,6 +19,7 @@ from fpsim import hall, processes
 from fpsim.site import Site
 from fpstream.pipeline.chronicle import Chronicle
 from fpstream.pipeline.devices import Devices
+from fpstream.pipeline.overview import Overview
 from fpstream.pipeline.proximity.encounters import Encounters
 from fpstream.pipeline.roster import Roster
 from fpstream.pipeline.settings import Thinning
@@ -25,6 +27,7 @@ from fpstream.storage.config_file import load_config
 from fpstream.storage.history import writing
 from fpstream.storage.history.files import folder_of, segments
 from fpstream.storage.history.reading import Past
+from fpstream.wire.workers import DIGEST_FIXES, Digest, parse_digest
 from rig import config_of, fix_at
 
 FIXES, START, DAY_S = 10_000_000, 1_800_000_000.0, 86_400
@@ -42,7 +45,7 @@ def fill(folder: Path, devices: int, days: int) -> None:
             fix_at(name, t, x, y, zones=(f"z{x // 25:.0f}{y // 25:.0f}",))
             for name, (x, y) in zip(names, xy.round(4).tolist(), strict=True)
         )
-        if chronicle.entries.size > 50_000 or n == rounds - 1:
+        if len(chronicle) > 50_000 or n == rounds - 1:
             writing.add(folder, chronicle.take())
 
 
@@ -98,6 +101,22 @@ def proximity() -> None:
         print(f"proximity among {count} devices: {1e6 * spent_s / rounds / count:.1f} µs a fix")
 
 
+def overview() -> None:
+    """What worker 0 spends on each fix of the other workers, with history on."""
+    for count in (1000, 10_000):
+        site, chronicle = Overview(config_of(hall()).pipeline), Chronicle(Thinning(1.0, 0.5))
+        spent_s, rounds = 0.0, 200_000 // count
+        for t in range(rounds):
+            fixes = [fix_at(f"tag{n}", START + t, n + t) for n in range(count)]
+            digests = [msgspec.json.encode(Digest(fixes[n : n + DIGEST_FIXES])) for n in range(0, count, DIGEST_FIXES)]
+            started = time.process_time()
+            for digest in digests:
+                chronicle.note(site.step(parse_digest(digest).fixes, t, START).unthinned)
+            chronicle.take()
+            spent_s += time.process_time() - started
+        print(f"the overview of {count} devices: {1e6 * spent_s / rounds / count:.1f} µs a fix")
+
+
 async def _daemon(config: str) -> str:
     port = processes.free_port()
     with tempfile.TemporaryDirectory() as root:
@@ -132,6 +151,6 @@ def daemon() -> None:
 
 
 if __name__ == "__main__":
-    parts = {"history": history, "proximity": proximity, "daemon": daemon}
+    parts = {"history": history, "proximity": proximity, "overview": overview, "daemon": daemon}
     for part in sys.argv[1:] or parts:
         parts[part]()

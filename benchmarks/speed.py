@@ -19,7 +19,7 @@ from fpsim import World, hall, processes
 from fpsim.site import Site
 
 SCENE = hall(77, sensitivity_dbm=-120.0)  # every AP hears every device, as the peer needs
-SECONDS = 8
+SECONDS, TURNS = 8, 3
 SINGLE, BATCHED, BOTH = "one message a reading", "batches of 100 in", "batches in and out"
 CASES = {SINGLE: (0, ""), BATCHED: (100, ""), BOTH: (100, "[output]\nbatch = true")}
 RATES = {SINGLE: (2_000, 6_000), BATCHED: (18_000,), BOTH: (18_000,)}  # readings a second
@@ -60,6 +60,11 @@ def line(name: str, rate: float, result: Result, more: str = "") -> None:
     )
 
 
+def children_of(pid: int) -> str:
+    """Such as a rebuild, which would slow the peer."""
+    return Path(f"/proc/{pid}/task/{pid}/children").read_text()
+
+
 async def against(site: Site, rate: int, batch: int, module: str, *arguments: str) -> Result:
     """Another program in the daemon's place."""
     command, ready = [sys.executable, "-m", module, str(site.port), *arguments], []
@@ -76,19 +81,25 @@ async def against(site: Site, rate: int, batch: int, module: str, *arguments: st
         other.stop()
 
 
+def cost_us(results: list[Result]) -> float:
+    """The median. A program that has not kept up is charged for the readings that it got to."""
+    return float(np.median([result.cpu_us * result.groups / len(result.errors_m) for result in results]))
+
+
 async def cpu() -> None:
-    """A peer that fixes under 100% has not kept up, and costs more than is shown."""
     for name, (batch, config) in CASES.items():
         async with surveyed(config) as site:
             world, survey = World(SCENE), site.config_file.with_name("survey.msgpack")
             survey.write_bytes(msgpack.packb(world.survey(world.grid_points(120))))
             (rate, *higher_rates), (module, *options) = RATES[name], PEERS[name]
-            ours, theirs = (
-                await load(site, rate, batch),
-                await against(site, rate, batch, module, str(survey), *options),
-            )
-            line(name, rate, ours, f"  inside {ours.inside.mean():.1%}  {theirs.cpu_us / ours.cpu_us:.1f}x less")
-            line("  its peer", rate, theirs)
+            ours, theirs = [], []
+            for _ in range(TURNS):
+                ours.append(await load(site, rate, batch))
+                line(name, rate, ours[-1], f"  inside {ours[-1].inside.mean():.1%}")
+                await site.until(lambda: not children_of(site.daemon.process.pid), 120)
+                theirs.append(await against(site, rate, batch, module, str(survey), *options))
+                line("  its peer", rate, theirs[-1])
+            print(f"  {cost_us(ours):.1f} µs beside {cost_us(theirs):.1f}: {cost_us(theirs) / cost_us(ours):.2f}x less")
             if name != BOTH:
                 bare = await against(site, rate, batch, "benchmarks.bare_client")
                 print(f"  the MQTT client alone: {bare.cpu_us:.1f} µs", flush=True)

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fpsim import World, hall
-from fpstream.mapping.build import build_map
+from fpstream.mapping.build import build
 from fpstream.model.errors import FpstreamError, MapError, StoreError, TableError
 from fpstream.model.fixes import Event
 from fpstream.radiomap.file import decode_map
@@ -280,12 +280,12 @@ def test_one_aps_old_readings_are_retired_and_brought_back_and_the_others_stay(s
 def test_a_rollback_during_a_build_stands(site, monkeypatch):
     def rolling_back(*arguments):
         fpstream("map", "rollback", 1)
-        return build_map(*arguments)
+        return build(*arguments)
 
     fpstream("survey", "import", "monday.csv")
     job = Job(config_of(hall()).site, str(site / "state"), keep=3)
     rebuild(job)
-    monkeypatch.setattr("fpstream.service.survey.rebuild.build_map", rolling_back)
+    monkeypatch.setattr("fpstream.service.survey.rebuild.build", rolling_back)
     assert rebuild(job) is None
     with Database(site / "state") as database:
         assert maps.find(database, None).is_rollback

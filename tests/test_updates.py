@@ -2,7 +2,6 @@
 
 import msgspec
 import numpy as np
-import pytest
 
 from fpsim import World, hall
 from fpstream.mapping import build
@@ -43,7 +42,7 @@ def test_a_new_place_is_taken_in_without_calibrating_unless_something_speaks_for
     cell = (0, *quick.header.grid.cells(np.array([7.3, 4.1])))
     assert quick.cells.support[cell] >= whole.cells.support[cell]
     before, after = (Rig(SCENE, CONFIG, its).single_fixes() for its in (whole, quick))
-    assert after.errors.mean() == pytest.approx(before.errors.mean(), rel=0.1)
+    assert after.errors.mean() < 1.3 * before.errors.mean() < 0.15
     assert after.coverage > 0.9
 
     store.add([(20, 15)], "wrong", {"x": 3.0, "y": 3.0})

@@ -21,7 +21,7 @@ PAUSE_S = 1.0  # a turn that comes this much too late finds readings that have w
 BACKLOG_S = 0.3  # after a pause or a stall, the broker sends all that it holds within this,
 MAX_BACKLOG_S = 2.0  # or for as long as more keeps coming
 # A turn costs as much as twenty readings, so on a busy site they are left to gather for this long. A device moves 1 cm.
-TURN_S, TURNS_AT_ONCE = 0.007, 30
+TURN_S, TURNS_AT_ONCE = 0.008, 30
 BUSY = 2  # messages left over from the last turn, above which the event loop hardly gets to the other connections
 
 
