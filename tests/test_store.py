@@ -129,7 +129,7 @@ def test_a_store_from_the_first_release_opens_whole(tmp_path):
     with closing(sqlite3.connect(tmp_path / FILE)) as sql:
         sql.executescript((ROOT / "tests/data/store-1.sql").read_text())
     with Database(tmp_path) as database:
-        survey, ap_ids, counts, _ = load_survey(database, [])
+        survey, ap_ids, counts, *_ = load_survey(database, [])
     assert (survey.ids, survey.sessions, ap_ids, counts.samples) == (["s1"], ["first"], ["a", "b"], 1)
     assert (survey.xy.tolist(), survey.scans.value[survey.scans.ap == 0].tolist()) == (
         [[1.5, 2.0]],

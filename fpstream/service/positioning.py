@@ -52,7 +52,7 @@ class Positioning:
         self.pipeline.listen_anew(read_s)
         while True:
             due_s, now_s = read_s, time.monotonic()
-            is_gathering = self._has_had_messages and self._turns.next_s > now_s - TURN_S
+            is_gathering = self._has_had_messages and self._turns.is_used_up(now_s)
             for link in self.links[:1]:
                 link.watch(is_wanted=not is_gathering)
             if self._is_behind:
@@ -83,7 +83,7 @@ class Positioning:
         """Tell the pipeline of times in which it could not hear, and after which old readings come."""
         intake, is_deaf = self.pipeline.intake, False
         for link in self.links[:1]:
-            is_deaf = link.is_deaf or self.decode.partitions == set()
+            is_deaf = link.is_deaf or (self.decode.partitions is not None and not self.decode.partitions)
             self._held_until_s = max(self._held_until_s, now_s if link.is_stalled else link.stalled_until_s)
         if was_paused:
             self._held_until_s = now_s

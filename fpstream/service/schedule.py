@@ -40,6 +40,10 @@ class Allowance:
         self._interval_s, self._saved_s = interval_s, at_once * interval_s
         self.next_s = -math.inf  # when a turn is next allowed
 
+    def is_used_up(self, now_s: float) -> bool:
+        """Whether less than one turn is saved."""
+        return self.next_s > now_s - self._interval_s
+
     def take_turn(self, now_s: float) -> None:
         """One may be taken too soon, which delays the next by no more than an interval."""
         self.next_s = min(max(self.next_s, now_s - self._saved_s), now_s) + self._interval_s

@@ -23,6 +23,7 @@ class Loaded(NamedTuple):
     survey: Survey
     ap_ids: list[str]
     counts: samples.Counts
+    as_read: Survey  # with the APs that are wholly retired, since they may be surveyed again
     last_number: int  # of its samples
 
 
@@ -52,15 +53,16 @@ def load_survey(
     """
     with database.transaction(write=False) as sql:
         counts, last_retired = samples.counts(sql), {one.ap: one.last_sample for one in samples.retired(sql)}
-        if not known or known.counts.removals != counts.removals or last_retired:
-            known = Loaded(Survey.empty(), ap_ids, counts, 0)
+        if not known or known.counts.removals != counts.removals:
+            known = Loaded(Survey.empty(), ap_ids, counts, Survey.empty(), 0)
         index = {ap: n for n, ap in enumerate(known.ap_ids)}
-        parts, last_number = [known.survey], known.last_number
+        parts, last_number = [known.as_read], known.last_number
         for rows in _in_parts(sql, session, after=last_number):
             parts.append(digest(_survey_of(rows, index, last_retired)))
             last_number = rows[-1].number
-    survey = _without_wholly_retired(Survey.joined(*parts), [index[ap] for ap in last_retired if ap in index])
-    return Loaded(survey, list(index), counts, last_number)
+    as_read = Survey.joined(*parts)
+    survey = _without_wholly_retired(as_read, [index[ap] for ap in last_retired if ap in index])
+    return Loaded(survey, list(index), counts, as_read, last_number)
 
 
 def _in_parts(sql: sqlite3.Connection, session: str | None, after: int) -> Iterator[list[_Row]]:

@@ -7,7 +7,7 @@ import gc
 from fpsim.processes import free_port
 from fpstream.config.schema import Mqtt
 from fpstream.service.broker.child import EmbeddedBroker
-from fpstream.service.mqtt.link import Link
+from fpstream.service.mqtt.link import MAX_IN_FLIGHT, Link
 from fpstream.service.mqtt.login import Login
 
 
@@ -35,10 +35,21 @@ async def test_a_link_sends_receives_drains_and_reconnects_with_no_stray_error()
             received.clear()
             large = bytes(3 << 20)  # more than one write takes
             assert link.publish("a/large", large) is not None
-            assert link.publish("a/small", b"1", qos=1) is not None
-            await until(lambda: link.drain(loop.time() + 1) or len(received) == 2)
+            link.publish_all([("a/large", b"")])
+            with link.together():
+                receipts = [link.publish("a/small", body, qos=1) for body in (b"1", b"2")]
+            link.watch(is_wanted=False)
+            await until(lambda: not link.drain(loop.time() + 1) and len(received) == 4)
+            link.watch(is_wanted=True)
+            await until(lambda receipts=receipts: all(receipt.is_published() for receipt in receipts))
+            assert link.room == MAX_IN_FLIGHT
             assert (sorted(received), link.connections) == (
-                [("a/large", large, False), ("a/small", b"1", False)],
+                [
+                    ("a/large", b"", False),
+                    ("a/large", large, False),
+                    ("a/small", b"1", False),
+                    ("a/small", b"2", False),
+                ],
                 connection,
             )
             broker.stop()

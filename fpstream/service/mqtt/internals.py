@@ -85,24 +85,27 @@ class Reader:
 
     def _split(self) -> MQTTErrorCode:
         """A topic that is not UTF-8 matches nothing of ours, where aiomqtt would drop the connection over it."""
-        data, at, end = self._buffer[: self._filled], 0, 0
-        while header := read_varint(data, at + 1):
-            length, start = header
-            if (end := start + length) > len(data):
-                break
-            if data[at] & ~RETAIN_FLAG == PLAIN_PUBLISH and length >= 2:
-                topic_end = start + 2 + (data[start] << 8 | data[start + 1])
-                topic = str(data[start + 2 : topic_end], "utf-8", "replace")
-                self.messages += 1
-                self._on_message(topic, data[topic_end:end].tobytes(), data[at] != PLAIN_PUBLISH)
-            elif error := self._leave_to_paho(data[at], data[start:end]):
-                return error
-            at = end
-        self._keep(data[at:], end - at)
+        data, at, needed = self._buffer[: self._filled], 0, 0
+        try:
+            while header := read_varint(data, at + 1):
+                length, start = header
+                if start + length > len(data):
+                    needed = start + length - at
+                    break
+                command, at = data[at], start + length
+                if command & ~RETAIN_FLAG == PLAIN_PUBLISH and length >= 2:
+                    topic_end = start + 2 + (data[start] << 8 | data[start + 1])
+                    topic = str(data[start + 2 : topic_end], "utf-8", "replace")
+                    self.messages += 1
+                    self._on_message(topic, data[topic_end:at].tobytes(), command != PLAIN_PUBLISH)
+                elif error := self._leave_to_paho(command, data[start:at]):
+                    return error
+        finally:  # so that none is handed over twice, whatever happens
+            self._keep(data[at:], needed)
         return MQTTErrorCode.MQTT_ERR_SUCCESS
 
     def _keep(self, rest: memoryview, needed: int) -> None:
-        """The start of the next packet."""
+        """The start of the next packet, with room for the `needed` bytes of all of it."""
         if needed > len(self._buffer):
             self._buffer = memoryview(bytearray(needed))
         elif len(rest) == self._filled:
@@ -146,10 +149,16 @@ def write_eagerly(client: aiomqtt.Client, before_write: Callable[[], None]) -> N
     paho.on_socket_unregister_write = on_written
 
 
-def cork(client: aiomqtt.Client, *, is_corked: bool) -> None:
-    if connection := paho_of(client).socket():
-        with contextlib.suppress(OSError):
-            socket.socket.setsockopt(connection, socket.IPPROTO_TCP, socket.TCP_CORK, is_corked)  # type: ignore[call-overload]
+def queued(client: aiomqtt.Client) -> int:
+    return len(paho_of(client)._out_packet)
+
+
+def join_queued(client: aiomqtt.Client, first: int) -> None:
+    """The packets from that one on. Paho keeps track of those at QoS 1 elsewhere."""
+    packets = paho_of(client)._out_packet
+    last_first = [packets.pop()["packet"] for _ in range(len(packets) - first)]
+    if last_first:
+        queue_ready_made(client, b"".join(reversed(last_first)))
 
 
 def unacknowledged(client: aiomqtt.Client) -> int:

@@ -9,7 +9,6 @@ import socket
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from functools import partial
 
 import aiomqtt
 from paho.mqtt.client import MQTTMessageInfo
@@ -85,13 +84,12 @@ class Link:
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:
-        """What is published within reaches the broker in one piece, so that a kill cannot come between."""
+        """What is published within goes in one system call, so that a kill cannot come between."""
         client = self._client
-        if client:
-            internals.cork(client, is_corked=True)
+        before = internals.queued(client) if client else 0
         yield
         if client:
-            asyncio.get_running_loop().call_soon(partial(internals.cork, client, is_corked=False))
+            internals.join_queued(client, before)
 
     def publish(self, topic: str, payload: bytes, qos: int = 0, *, retain: bool = False) -> MQTTMessageInfo | None:
         """Queue a message. None if there is no connection."""

@@ -18,6 +18,7 @@ from fpstream.service.mqtt.link import Link
 from fpstream.wire.status import Bookmark, parse_bookmark
 
 MAX_HELD = 10_000  # events; past it the oldest go
+MAX_QUEUED = 200_000  # likewise with a connection, where all devices may be lost at once
 RUN = 20  # events; with their bookmark, fewer than a link has in flight
 BOOKMARK_WAIT_S = 0.5  # a broker that has sent none by then has none
 
@@ -56,13 +57,17 @@ class Outbox:
         return [*(self._run.events if self._run else ()), *self._held]
 
     @property
+    def is_empty(self) -> bool:
+        return not (self._run or self._held)
+
+    @property
     def is_busy(self) -> bool:
-        return bool(self._run or self._held) and self._link.connected
+        return not self.is_empty and self._link.connected
 
     def add(self, events: Iterable[Event], *, in_doubt: bool = False) -> None:
         self._held += events
         self._in_doubt |= in_doubt and bool(self._held)
-        while len(self._held) > MAX_HELD and not self._link.connected:
+        while len(self._held) > (MAX_QUEUED if self._link.connected else MAX_HELD):
             self.done.append(str(self._held.popleft().id))
 
     def pump(self, now_s: float) -> None:

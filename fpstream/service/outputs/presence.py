@@ -22,6 +22,7 @@ from fpstream.storage.presence import Change, Presence, PresenceFile, Present, S
 from fpstream.tracking.tracker import SavedTrack
 
 POLL_S = 0.002  # for the broker's acknowledgement
+LINK_POLL_S = 0.1  # for a connection, while events wait
 ALIVE_S = 30.0  # after a kill, the length of a stay that ended meanwhile is known to within this
 RETRY_S = 5.0  # after the disk has failed
 FLUSH_S = 1.0  # events that are not delivered by then wait for the next start
@@ -117,7 +118,7 @@ class PresenceKeeper:
     async def run(self) -> None:
         while True:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(POLL_S if self._outbox.is_busy else ALIVE_S):
+                async with asyncio.timeout(self._wait_s):
                     await self._wake.wait()
             self._wake.clear()
             self._outbox.pump(time.monotonic())
@@ -126,14 +127,15 @@ class PresenceKeeper:
                 await self.save()
                 self._outbox.pump(time.monotonic())
 
-    async def flush(self, within_s: float = FLUSH_S) -> None:
-        """Once its devices change no more."""
+    async def flush(self, within_s: float = FLUSH_S) -> bool:
+        """Once its devices change no more. False if the broker is there, and has not taken all events."""
         await self.save()
         until_s = time.monotonic() + within_s
         while self._outbox.is_busy and time.monotonic() < until_s:
             self._outbox.pump(time.monotonic())
             await asyncio.sleep(POLL_S)
         await self.save(is_last=True)
+        return not self._outbox.is_busy
 
     async def save(self, *, is_last: bool = False) -> None:
         async with self._writing:
@@ -148,6 +150,12 @@ class PresenceKeeper:
             except StoreError as error:
                 self._fail(error)
             self._outbox.add(events)
+
+    @property
+    def _wait_s(self) -> float:
+        if self._outbox.is_busy:
+            return POLL_S
+        return ALIVE_S if self._outbox.is_empty else LINK_POLL_S
 
     def _is_kept(self, device: Device) -> bool:
         return device.is_confirmed or device.id in self._saved or device.id in self._changed or self._keeps_all()

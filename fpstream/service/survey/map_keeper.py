@@ -149,7 +149,13 @@ class MapKeeper:
         has_news = self._traffic.has_news()
         await self._traffic.save()
         job = rebuild.Job(
-            self._pipeline.site, storage.dir, storage.keep_maps, learns, is_for_traffic, has_news, memo_file
+            self._pipeline.site,
+            storage.dir,
+            storage.keep_maps,
+            learns=learns,
+            is_for_traffic=is_for_traffic,
+            has_traffic_news=has_news,
+            memo_file=memo_file,
         )
         code, cause = await run_rebuild(job)
         self.rebuild_s = time.monotonic() - started_s

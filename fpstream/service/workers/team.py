@@ -116,8 +116,7 @@ class Team:
 
         parts = self._parts
         shares = Shares(parts.positioning.pipeline, parts.outputs)
-        shares.on_change = self._serve_others
-        parts.positioning.decode.partitions = shares.served
+        shares.on_change = lambda released: self._serve(shares.served, released)
         parts.positioning.on_results.append(shares.note)
         self._holder = Holder(self._settings, self._worker, Login.of(config.mqtt), parts.control, shares)
         self._holder.is_fit, self._holder.on_members = self._is_fit, self._note_members
@@ -135,9 +134,9 @@ class Team:
         is_deaf = self._parts.control.is_deaf or self._parts.readings.is_deaf
         return not is_deaf and (not self._follower or self._follower.has_caught_up)
 
-    def _serve_others(self, released: list[Device]) -> None:
-        """Other partitions than before."""
+    def _serve(self, partitions: frozenset[int], released: list[Device]) -> None:
         parts = self._parts
+        parts.positioning.decode.partitions = partitions
         parts.readings.refilter([(topic, 0) for topic in parts.positioning.decode.filters])
         parts.reporter.changed.set()
         for callback in self.on_released:

@@ -1,8 +1,14 @@
-"""Keeps a lease, and under it this worker's even share of the partitions."""
+"""Keeps a lease, and under it this worker's even share of the partitions.
+
+A process that was frozen wakes up in the middle of its work, and may queue fixes for partitions that it has lost. So
+the link asks `_fence` just before each write. Once the lease has lapsed, that drops the partitions and all that is
+queued.
+"""
 
 import asyncio
 import contextlib
 import random
+import time
 from collections.abc import Callable
 
 from fpstream.config.schema import Workers
@@ -11,12 +17,13 @@ from fpstream.service.logs import Sparing
 from fpstream.service.mqtt.link import Link
 from fpstream.service.mqtt.login import Login
 from fpstream.service.workers.leases.buckets import Buckets, UnsureError
-from fpstream.service.workers.leases.lease import Lease, Member
+from fpstream.service.workers.leases.lease import LapsedError, Lease, Member
 from fpstream.service.workers.leases.shares import Shares
 from fpstream.service.workers.leases.shelf import PartitionShelf
 
 RENEW_S = 0.4  # also between looks at who else has a lease
 RETRY_S = 0.1
+MISFIT_S = 5.0  # between the tries of a worker that does not fit the others
 LEAVE_S = 3.0  # after which the partitions are left as a killed worker's would be
 
 
@@ -35,6 +42,7 @@ class Holder:
         self.on_members: Callable[[list[int]], None] = lambda workers: None  # each time that they are looked up
         self._error: str | None = None
         self._is_leaving, self._has_left = False, asyncio.Event()
+        self._next_try_s = 0.0
         self._log = Sparing()
         link.before_write = self._fence
 
@@ -45,7 +53,7 @@ class Holder:
     async def run(self) -> None:
         try:
             while not self._is_leaving:
-                if self.is_fit():
+                if self.is_fit() and time.monotonic() >= self._next_try_s:
                     await self._hold_a_lease()
                 await asyncio.sleep(RETRY_S)
             self._has_left.set()
@@ -59,12 +67,11 @@ class Holder:
             await asyncio.wait_for(self._has_left.wait(), LEAVE_S)
 
     def _fence(self) -> None:
-        """A process that was frozen wakes up in the middle of its work. None of that may reach the broker."""
-        if self._shares and not self._lease.is_valid:
+        if self._shares.holds_any and not self._lease.is_valid:
             self._drop_all()
 
     def _drop_all(self) -> None:
-        if self._shares:
+        if self._shares.holds_any:
             self._shares.drop_all()
             self._link.drop_unsent()
 
@@ -72,17 +79,19 @@ class Holder:
         """Until it lapses, or this worker leaves."""
         self._lease = lease = Lease(self._buckets, self._worker, self._partitions)
         try:
+            self._refuse_misfits(await lease.others())
             await lease.take()
             async with asyncio.TaskGroup() as tasks:
-                renewing = tasks.create_task(self._keep_renewing(lease))
+                tasks.create_task(self._keep_renewing(lease))
                 await self._keep_even(lease, tasks)
                 await self._shares.hand_back(set(self._shares.served))
-                renewing.cancel()
         except* FpstreamError as errors:
             cause: BaseException = errors
             while isinstance(cause, BaseExceptionGroup):
                 cause = cause.exceptions[0]
             self._error = f"no lease: {cause}"
+            if not isinstance(cause, LapsedError | UnsureError):
+                self._next_try_s = time.monotonic() + MISFIT_S
             self._log.warn(self._error, "no lease, so no partitions", cause=str(cause))
         finally:
             self._drop_all()
@@ -94,6 +103,8 @@ class Holder:
         wait_s = RENEW_S
         while True:
             await asyncio.sleep(wait_s)
+            if self._is_leaving and not self._shares.holds_any:
+                return
             lease.require()
             wait_s = RETRY_S
             if self.is_fit():
@@ -103,6 +114,7 @@ class Holder:
 
     async def _keep_even(self, lease: Lease, tasks: asyncio.TaskGroup) -> None:
         while not self._is_leaving:
+            lease.require()  # nats-py can swallow a cancellation
             try:
                 await self._even_out(lease, tasks)
                 self._error = None
@@ -112,23 +124,26 @@ class Holder:
             await asyncio.sleep(RENEW_S)
 
     async def _even_out(self, lease: Lease, tasks: asyncio.TaskGroup) -> None:
-        members, served = await self._members(lease), self._shares.served
-        own = quota(self._partitions, len(members), members.index(lease.member))
-        if len(served) > own:
-            await self._shares.hand_back(set(sorted(served)[own:]))
-        elif len(served) < own:
-            for shelf in await self._free(lease):
-                if len(served) < own and await shelf.claim():
-                    lease.require()
-                    await self._shares.take(shelf, tasks)
-
-    async def _members(self, lease: Lease) -> list[Member]:
-        members = await lease.members()
+        everyone, shares = await lease.members(), self._shares
+        if not shares.holds_any:
+            self._refuse_misfits(everyone)
+        members = [member for member in everyone if member.partitions == self._partitions]
         self.on_members([member.worker for member in members])
-        other = next((member for member in members if member.partitions != self._partitions), None)
-        if other and not self._shares:
-            raise FpstreamError(f"worker {other.worker} has {other.partitions} partitions. Stop all, to change them")
-        return [member for member in members if member.partitions == self._partitions]
+        own = quota(self._partitions, len(members), members.index(lease.member))
+        if len(shares.served) > own:
+            await shares.hand_back(set(sorted(shares.served)[own:]))
+        elif len(shares.served) < own:
+            for shelf in await self._free(lease):
+                if len(shares.served) < own and await shelf.claim():
+                    lease.require()
+                    await shares.take(shelf, tasks)
+
+    def _refuse_misfits(self, members: list[Member]) -> None:
+        for other in members:
+            if other.partitions != self._partitions:
+                raise FpstreamError(
+                    f"worker {other.worker} has {other.partitions} partitions. Stop all, to change them"
+                )
 
     async def _free(self, lease: Lease) -> list[PartitionShelf]:
         """The leases are listed after the records, so a holder that is not among them has lost its own for good."""

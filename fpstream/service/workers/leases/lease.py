@@ -58,8 +58,11 @@ class Lease:
         self._until_s = -math.inf
         return LapsedError(cause)
 
+    async def others(self) -> list[Member]:
+        """Before it is taken. This also connects, which would else count against its time."""
+        return list(filter(None, map(Member.of, (await self._buckets.keys(LEASES)).names)))
+
     async def take(self) -> None:
-        await self._buckets.get(LEASES, self.member.key)  # so that connecting does not count against it
         self._until_s = _now_s() + VALID_S
         await self.renew()
 

@@ -1,7 +1,6 @@
 """The partitions that a worker has claimed: their devices are in its pipeline, and each has a keeper of presence."""
 
 import asyncio
-import math
 from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,7 +11,10 @@ from fpstream.pipeline.step import Pipeline
 from fpstream.service.outputs.all import Outputs
 from fpstream.service.outputs.outbox import Outbox
 from fpstream.service.outputs.presence import PresenceKeeper
+from fpstream.service.workers.leases.lease import LapsedError
 from fpstream.service.workers.leases.shelf import PartitionShelf
+
+HAND_BACK_S = 5.0
 
 
 class _Share(NamedTuple):
@@ -24,12 +26,13 @@ class _Share(NamedTuple):
 class Shares:
     def __init__(self, pipeline: Pipeline, outputs: Outputs) -> None:
         self._pipeline, self._outputs = pipeline, outputs
-        self.served: set[int] = set()
+        self.served = frozenset[int]()
         self.on_change: Callable[[list[Device]], None] = lambda released: None
         self._held: dict[int, _Share] = {}  # also those that are being handed back
         self._handing_back: list[asyncio.Task[None]] = []
 
-    def __bool__(self) -> bool:
+    @property
+    def holds_any(self) -> bool:
         return bool(self._held)
 
     @property
@@ -42,7 +45,7 @@ class Shares:
         keeper = PresenceKeeper(shelf, outbox, self._outputs.leaves_traces)
         await keeper.restore(self._pipeline.attendance, partition)
         self._held[partition] = _Share(shelf, keeper, tasks.create_task(keeper.run()))
-        self.served.add(partition)
+        self.served |= {partition}
         self.on_change([])
 
     async def hand_back(self, partitions: set[int]) -> None:
@@ -74,10 +77,11 @@ class Shares:
 
     async def _hand_back(self, partition: int) -> None:
         share = self._held[partition]
-        await share.keeper.flush(math.inf)
+        if not await share.keeper.flush(HAND_BACK_S):
+            raise LapsedError(f"the broker takes no events of partition {partition}. Check its ACL")
         share.keeping.cancel()
         await share.shelf.release()
-        del self._held[partition]
+        self._held.pop(partition, None)
 
     def _stop_serving(self, partitions: set[int]) -> None:
         if partitions:

@@ -88,7 +88,12 @@ class PartitionShelf:
                 if revision := await self._buckets.swap(RECORDS, str(self.partition), value, self._revision):
                     self._record, self._revision, self.error = record, revision, None
                     return True
-                if (await self.fetch()).holder != self._lease.member.key:  # else a try of its own took effect
+                tried = self._revision
+                await self.fetch()
+                if self._revision <= tried:
+                    self._revision = tried
+                    raise UnsureError("a node that is out of date has answered")
+                if self.holder != self._lease.member.key:  # else a try of its own took effect
                     return False
             except UnsureError as error:
                 self.error = str(error)

@@ -1,0 +1,101 @@
+"""The moments of a takeover that random kills seldom hit, brought about on purpose."""
+
+import asyncio
+import contextlib
+import json
+import time
+
+import pytest
+
+from fleet import nats_nodes
+from fpsim import hall
+from fpstream.config.schema import Mqtt, Workers
+from fpstream.model.fixes import Event
+from fpstream.pipeline.step import Pipeline
+from fpstream.service.mqtt.link import connected
+from fpstream.service.mqtt.login import Login
+from fpstream.service.outputs.all import Outputs
+from fpstream.service.workers.leases.buckets import Buckets
+from fpstream.service.workers.leases.holder import Holder
+from fpstream.service.workers.leases.lease import VALID_S, LapsedError, Lease
+from fpstream.service.workers.leases.shares import Shares
+from fpstream.service.workers.leases.shelf import PartitionShelf
+from fpstream.storage.presence import Change, Standing
+from rig import config_of
+from support import PATIENCE_S
+
+
+@pytest.fixture
+def node(tmp_path):
+    with nats_nodes(tmp_path, 1) as [node]:
+        node.mqtt, node.urls = Mqtt(f"mqtt://127.0.0.1:{node.port}"), (f"nats://{node.clients}",)
+        yield node
+
+
+async def until(condition):
+    async with asyncio.timeout(PATIENCE_S):
+        while not condition():
+            await asyncio.sleep(0.01)
+
+
+async def claimed(buckets, worker):
+    lease = Lease(buckets, worker, 1)
+    await lease.others()
+    await lease.take()
+    shelf = await PartitionShelf(buckets, lease, 0).fetch()
+    assert await shelf.claim()
+    return shelf
+
+
+@contextlib.asynccontextmanager
+async def holding(node):
+    """A worker with the only partition, and all that a subscriber gets."""
+    config, heard = config_of(hall()), []
+    async with (
+        connected(node.mqtt, [("fpstream/#", 0)], lambda topic, body, _: heard.append((topic, body))),
+        connected(node.mqtt, [], print) as link,
+    ):
+        pipeline = Pipeline(config.pipeline)
+        shares = Shares(pipeline, Outputs(config, 0, pipeline, link, lambda *_, **__: None))
+        holder = Holder(Workers(1, nats_urls=node.urls), 0, Login.of(node.mqtt), link, shares)
+        task = asyncio.create_task(holder.run())
+        try:
+            await until(lambda: shares.served)
+            yield link, shares, heard
+        finally:
+            await holder.leave()
+            task.cancel()
+            await asyncio.wait([task])
+
+
+async def test_what_a_worker_had_in_hand_when_it_was_frozen_is_never_sent(node):
+    async with holding(node) as (link, shares, heard):
+        link.publish_all([("fpstream/fix/a", b"before")])
+        await until(lambda: heard)
+        link.publish_all([("fpstream/fix/a", b"queued")])
+        time.sleep(VALID_S + 0.1)  # noqa: ASYNC251 - the freeze
+        link.publish_all([("fpstream/fix/a", b"computed")])
+        await until(lambda: link.connections == 2 and shares.served)
+        link.publish_all([("fpstream/fix/a", b"after")])
+        await until(lambda: len(heard) > 1)
+        assert [body for _, body in heard] == [b"before", b"after"]
+
+
+async def test_a_replaced_holder_can_store_nothing_and_the_next_sends_what_was_stored(node):
+    def change(name):
+        return Change({}, [Event("a", 1.0, "enter", "dock", id=name)], [], Standing())
+
+    buckets = Buckets(node.urls, Login.of(node.mqtt), 0)
+    first = await claimed(buckets, 1)
+    await first.write(change("stored"), is_whole=False)
+    second = await claimed(buckets, 2)
+    with pytest.raises(LapsedError, match="another holder"):
+        await first.write(change("too late"), is_whole=False)
+    await second.release()
+    await buckets.close()
+    async with holding(node) as (_, _, heard):
+        await until(lambda: len(heard) == 2)
+        assert [(topic, json.loads(body)["id"]) for topic, body in heard] == [
+            ("fpstream/event/a", "stored"),
+            ("fpstream/bookmark/part/0", "stored"),
+        ]
