@@ -25,7 +25,7 @@ from fpstream.kinds.ideal import Ideal
 from fpstream.kinds.paths import Path
 from fpstream.kinds.rssi import ALIKE_DB, ALIKE_ODDS, OUT_OF_REACH_DB, UNLIKE_DB
 from fpstream.model.compiling import jitable
-from fpstream.model.maths import student_t, student_t_weight, wrap
+from fpstream.model.maths import robust_precision, student_t, wrap
 from fpstream.model.matrix import Symmetric, Vector, determinant, dot, information, isotropic, mahalanobis2, plus, times
 from fpstream.model.motion import drift_m2, way_s
 from fpstream.model.numeric import Real, Records
@@ -238,6 +238,7 @@ def fit_offset(model: Model, evidence: Evidence, observations: Records, spot: Sp
     """
     alike, unlike = 1 / ALIKE_DB**2, 1 / UNLIKE_DB**2
     errors, variances = evidence.errors, evidence.variances
+    pull = precision = 0.0
     for k in range(len(observations)):
         error, variance = observations[k].value - model.weakest_dbm, OUT_OF_REACH_DB**2
         then = spot_then(model, evidence, spot, observations[k].age_s)
@@ -246,16 +247,13 @@ def fit_offset(model: Model, evidence: Evidence, observations: Records, spot: Sp
             error, variance = miss_of(model.paths[row], lift, evidence, then, observations[k], 0.0)
         errors[k] = error - evidence.offset_db
         variances[k] = variance
-
-    pull = precision = 0.0
-    for k in range(len(observations)):
-        pull += errors[k] / variances[k]
-        precision += 1 / variances[k]
+        pull += (error - evidence.offset_db) / variance
+        precision += 1 / variance
     plain_shift = pull / (precision + unlike)
 
     pull = precision = 0.0
     for k in range(len(observations)):  # once more, with the outliers weighed down
-        weight = student_t_weight((errors[k] - plain_shift) ** 2 / variances[k]) / variances[k]
+        weight = robust_precision(errors[k] - plain_shift, variances[k])
         pull += weight * errors[k]
         precision += weight
 

@@ -25,7 +25,7 @@ class Hint(Record, gc=False):
     y_min: float = -math.inf
     x_max: float = math.inf
     y_max: float = math.inf
-    expected_x_m: float = math.nan  # within that box; a search may start there
+    expected_x_m: float = math.nan  # a climb may start there, once a search has come to the same place
     expected_y_m: float = math.nan
     indoor_offset_db: float = 0.0  # its offset when it was last surely on the map
     # Its velocity, which says where it was when an observation with an age was measured.

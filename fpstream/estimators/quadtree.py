@@ -174,7 +174,7 @@ def integrate(model: Model, evidence: Evidence, within: Box, roughness: float, l
             )
         weighed = _weigh(leaves[:count], weighed)
         if turn < MAX_ROUNDS:
-            share = roughness * (FIRST_SPLIT_SHARE if turn == 1 else SPLIT_SHARE)
+            share = FIRST_SPLIT_SHARE if turn == 1 else roughness * SPLIT_SHARE
             count = _split(leaves, weighed, share, roughness**2 * SPLIT_VARIANCE, MIN_LEAF_M / model.cell_m, aspect)
         if count == weighed.leaves:
             break

@@ -30,6 +30,12 @@ def student_t_weight(squared_deviations: Number, tail: float = TAIL) -> Number:
 
 
 @jitable
+def robust_precision(error: Number, variance: Number) -> Number:
+    """That weight over the variance, in one division."""
+    return (TAIL + 1) / (TAIL * variance + error * error)
+
+
+@jitable
 def wrap(value: Number, period: Number) -> Number:
     """Into [−period / 2, period / 2)."""
     return value - period * np.floor(value / period + 0.5)

@@ -39,12 +39,13 @@ def write_hints(tracks: Tracks, timings: Records, margin_m: float, hints: Record
         if track.fixes:
             _hint_velocity(track, dt_s, hint)
         is_sure = track.fixes >= HINT_AFTER and dt_s < COAST_S and track.rejected == 0
+        centre = kalman.position_of(track.motion.blend)
+        if is_sure:
+            hint.expected_x_m = centre.x + hint.vx * dt_s
+            hint.expected_y_m = centre.y + hint.vy * dt_s
         if is_sure and (int(track.fixes) + track.phase) % FREE_EVERY:
-            centre = kalman.position_of(track.motion.blend)
             cov = plus(kalman.position_cov_of(track.motion.blend), track.scatter.typical)
             reach_x = margin_m + HINT_SPEED_M_S * dt_s + HINT_SPREADS * math.sqrt(cov.xx)
             reach_y = margin_m + HINT_SPEED_M_S * dt_s + HINT_SPREADS * math.sqrt(cov.yy)
             hint.x_min, hint.x_max = centre.x - reach_x, centre.x + reach_x
             hint.y_min, hint.y_max = centre.y - reach_y, centre.y + reach_y
-            hint.expected_x_m = centre.x + hint.vx * dt_s
-            hint.expected_y_m = centre.y + hint.vy * dt_s
