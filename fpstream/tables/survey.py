@@ -14,6 +14,7 @@ import numpy as np
 
 from fpstream.kinds import KINDS, RSSI, SENT_KINDS
 from fpstream.kinds.angle.snapshots import own_variances
+from fpstream.model.limits import MAX_SECTORS
 from fpstream.model.observations import Observation, Survey
 from fpstream.tables.columns import Field
 from fpstream.tables.csvfile import as_text
@@ -62,22 +63,27 @@ def write_survey(out: TextIO, survey: Survey, ap_ids: list[str]) -> None:
     """Every AP gets a column for its RSSI, and one for each other field that it has given."""
     scans, writer = survey.scans.keep(~np.isnan(survey.scans.value)), csv.writer(out, lineterminator="\n")
     sds = np.sqrt(own_variances(scans)).round(SD_DIGITS)
-    keys = np.column_stack([scans.kind, np.zeros_like(scans.kind), scans.ap, scans.observations["sector"]])
-    of_rssi = [(RSSI.number, 0, ap, 0) for ap in range(len(ap_ids))]
-    fields, column = np.unique(np.vstack([keys, keys[sds > 0] + (0, 1, 0, 0), of_rssi]), axis=0, return_inverse=True)
+    shape = len(KINDS), 2, len(ap_ids), MAX_SECTORS  # a field's kind, whether it is a deviation, its AP and its sector
+    of_values = np.ravel_multi_index((scans.kind, 0, scans.ap, scans.observations["sector"]), shape)
+    of_sds = np.ravel_multi_index((scans.kind[sds > 0], 1, scans.ap[sds > 0], 0), shape)
+    of_rssi = np.ravel_multi_index((RSSI.number, 0, np.arange(len(ap_ids)), 0), shape)
+    fields = np.unique(np.concatenate([of_values, of_sds, of_rssi]))
     names = [
-        Field(KINDS[kind], bool(is_sd), sector).name_for(ap_ids[ap]) for kind, is_sd, ap, sector in fields.tolist()
+        Field(KINDS[kind], bool(is_sd), sector).name_for(ap_ids[ap])
+        for kind, is_sd, ap, sector in np.transpose(np.unravel_index(fields, shape)).tolist()
     ]
-    owner, values = np.append(scans.owner, scans.owner[sds > 0]), np.append(scans.value, sds[sds > 0])
+    owner = np.append(scans.owner, scans.owner[sds > 0])
     order = np.argsort(owner, kind="stable")
     start = np.searchsorted(owner[order], np.arange(len(survey) + 1)).tolist()
-    entries = list(zip(column.ravel()[order].tolist(), values[order].tolist(), strict=True))
+    columns = np.searchsorted(fields, np.append(of_values, of_sds))[order]
+    values = np.append(scans.value, sds[sds > 0])[order]
 
     has_z = not np.isnan(survey.heights_m).all()
     writer.writerow(["id", "session", "x", "y", "floor", *names, *["z"] * has_z])
     places = zip(survey.xy.tolist(), survey.floor.tolist(), survey.heights_m.tolist(), strict=True)
     for n, ((x, y), floor, z) in enumerate(places):
         cells: list[float | None] = [*[None] * len(names), *[None if math.isnan(z) else z] * has_z]
-        for at, value in entries[start[n] : start[n + 1]]:
+        its = slice(start[n], start[n + 1])
+        for at, value in zip(columns[its].tolist(), values[its].tolist(), strict=True):
             cells[at] = value
         writer.writerow([as_text(survey.ids[n]), as_text(survey.sessions[n]), x, y, floor, *cells])
