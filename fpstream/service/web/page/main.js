@@ -21,7 +21,9 @@ let siteEdition = "";
 async function poll() {
   try {
     await refresh();
-    showBanner(known.live.connected ? (known.live.shortfall ?? "") : "The daemon has lost its broker. These positions are old.");
+    showBanner(
+      known.live.connected ? (known.live.shortfall ?? "") : "The daemon has lost its broker. These positions are old.",
+    );
   } catch (error) {
     if (error instanceof Refusal && error.status === 401) return showLogin();
     const cause = error instanceof Refusal ? `The daemon refuses: ${error.message}.` : "Disconnected from the daemon.";
