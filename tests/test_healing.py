@@ -3,11 +3,16 @@
 import pytest
 import tomli_w
 
-from fpsim import Fault, World, hall
+from fpsim import Fault, World, hall, odd_room
 from fpstream.config.parsing import parse_config
+from fpstream.mapping.assemble import assemble
+from fpstream.mapping.calibration.angles import learn_angles
+from fpstream.mapping.calibration.placed import Placed
+from fpstream.mapping.directions import with_angles
+from fpstream.mapping.traffic.changes import changes_since
 from fpstream.model.observations import Observation
 from fpstream.pipeline.health import Health
-from rig import Rig
+from rig import Rig, config_of, scans_at, stored
 
 HALL = hall(3, blockers=3)
 
@@ -67,3 +72,15 @@ def test_aps_that_only_stand_in_a_scan_as_placeholders_are_no_witnesses(site):
 
     assert spots([Observation(ap, 0, -60.0) for ap in (1, 2, 3)]) == 1
     assert spots([Observation.unknown(ap) for ap in (1, 2, 3)]) == 0
+
+
+def test_two_swapped_aps_are_passed_over_by_every_build_whether_or_not_it_finds_where_they_hang():
+    tee = ((0, 0), (30, 0), (30, 10), (21, 10), (21, 21), (9, 21), (9, 10), (0, 10))
+    world = World(scene := odd_room(tee, 9006))
+    site = config_of(scene).site
+    survey = with_angles(site, stored(site, world.survey(world.grid_points(120), 1)))
+    knowledge = learn_angles(site, Placed.surveyed(survey))
+    surveyed, _ = assemble(site, survey, None, knowledge)
+    world.faults = [Fault("swapped", "ap5", other="ap2")]
+    samples = (scans_at(world, site, world.random_points(200)) for _ in range(6))
+    assert [changes_since(site, surveyed, knowledge, traffic).remounted for traffic in samples] == [{1, 4}] * 6
