@@ -258,3 +258,17 @@ def test_short_breaks_do_not_keep_a_device_from_being_lost(open_hall):
             rig.pipeline.listen_anew(now_s)
         lost += rig.pipeline.step([], now_s).earlier_events
     assert [event.t for event in lost] == [36]  # 30 s of listening, and three of not
+
+
+@pytest.mark.parametrize("stamps", [("t", "seq"), ("t",)], ids="+".join)
+@pytest.mark.parametrize("is_in_step", [True, False])
+def test_the_daemons_own_pause_is_not_taken_for_a_lag_of_the_aps(surveyed_hall, stamps, is_in_step):
+    scene = surveyed_hall.scene.with_aps(stamps=stamps)
+    faults = [Fault("stalled", ap, 0, 6.01, 10.01) for ap in APS]
+    rig, _ = walked(surveyed_hall, scene if is_in_step else scene.out_of_step(), 5, 2, faults)
+    rig.pipeline.intake.backlog_until_s = 10.3
+    rig.live(2, 2, batch=WALKERS)
+    for _ in range(8):
+        fixes = rig.live(1, 2, batch=WALKERS).fixes
+        assert rig.world.time_s - max(fix.t for fix in fixes) < 0.6
+    assert max(pace.peak_delay_s for pace in rig.pipeline.intake.paces.of) < 0.5

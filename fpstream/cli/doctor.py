@@ -23,6 +23,7 @@ from fpstream.tables.csvfile import some
 from fpstream.wire.status import ApTiming, Status, findings_of_all, own_topic, parse_timings, unserved
 
 ECHO_S = 2.0
+STRAY_PARTITIONS = 64
 LEAST_ANGLES = 3  # in a scan, for traffic to show anything of the poses
 
 
@@ -44,14 +45,17 @@ def doctor(config: ConfigFile = DEFAULT_CONFIG) -> None:
 async def _ask_daemon(config: Config, problems: list[str]) -> None:
     echo_topic, echo = f"{config.mqtt.prefix}/probe/doctor", asyncio.Event()
     timings: dict[str, list[ApTiming]] = {}  # by topic
+    strays: list[str] = []
 
     def receive(topic: str, payload: bytes, _retained: bool) -> None:
         if topic == echo_topic:
             echo.set()
-        else:
+        elif topic.startswith(f"{config.mqtt.prefix}/aps"):
             timings[topic] = parse_timings(payload)
+        elif not strays:
+            strays.append(topic)
 
-    async with Client(config).open("aps/#", "probe/doctor", on_message=receive) as client:
+    async with Client(config).open("aps/#", "probe/doctor", *_unread(config), on_message=receive) as client:
         client.link.publish(echo_topic, b"{}")  # which also comes after all that is retained
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(echo.wait(), ECHO_S)
@@ -59,6 +63,10 @@ async def _ask_daemon(config: Config, problems: list[str]) -> None:
             prefix = config.mqtt.prefix
             problems.append(f"the broker passes on nothing under {prefix}/. Let its ACL give this user {prefix}/#.")
             return
+        if config.workers:
+            await asyncio.sleep(ECHO_S)
+            advice = f"Make the publishers, or the mapping of NATS, use {config.workers.partitions} partitions."
+            problems += [f"readings come on {topic}, which no worker reads. {advice}" for topic in strays]
         for topic, status in client.statuses.items():
             if status and status.state == "online":
                 problems += _show_status(topic, status)
@@ -77,6 +85,14 @@ async def _ask_daemon(config: Config, problems: list[str]) -> None:
         if online:
             own = ("/aps".join(topic.rsplit("/status", 1)) for topic in online)
             _show_timings([timing for topic in own for timing in timings.get(topic, ())])
+
+
+def _unread(config: Config) -> list[str]:
+    """Where readings would come that have no partition, or one past the last."""
+    if not config.workers:
+        return []
+    first = config.workers.partitions
+    return ["obs/+/+", *(f"part/{n}/obs/#" for n in range(first, first + STRAY_PARTITIONS))]
 
 
 def _show_status(topic: str, status: Status) -> list[str]:

@@ -121,9 +121,10 @@ class Intake:
             pace.has_seq = batch.readings[0].seq is not None
         if batch.smoothing_s:
             pace.smoothing_s, self.paces.any_smoothed = batch.smoothing_s, True
+        pace.is_held_up = received_s < self.backlog_until_s
         time_s = received_s if batch.t is None else pace.moment(batch.t, received_s)
         is_timed = batch.t is not None and pace.clock.is_usable
-        oldest_s = received_s - TOO_OLD_S if is_timed or received_s >= self.backlog_until_s else math.inf
+        oldest_s = received_s - TOO_OLD_S if is_timed or not pace.is_held_up else math.inf
         time_s, oldest_s = time_s - pace.hidden_lag_s, oldest_s - pace.hidden_lag_s
         for reading in batch.readings:
             reading.time_s = time_s - reading.earlier_s if is_timed else time_s

@@ -38,6 +38,7 @@ def configure(level: str = "info") -> None:
     )
     for library in ("mqtt", "aiohttp"):  # what matters of theirs is logged where it is caught
         logging.getLogger(library).setLevel(logging.CRITICAL)
+    logging.getLogger("asyncio").setLevel(logging.ERROR)  # it warns whenever nats-py closes a TLS connection
 
 
 class Sparing:

@@ -95,6 +95,8 @@ async def test_a_worker_that_cannot_reach_the_leases_or_counts_other_partitions_
         said = await command("doctor", "--config", fleet.config_of(0), code=1)
         assert "worker 0 has 16 partitions" in said
         assert f"nats://127.0.0.1:{fleet.http_port}" in said
+        assert "which no worker reads" not in said
+        assert "which no worker reads" in await command("doctor", "--config", fleet.config_of(1), code=1)
         assert [len(share) for share in fleet.shares(0, 1, 2)] == [PARTITIONS, 0, 0]
 
 

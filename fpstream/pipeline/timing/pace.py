@@ -28,6 +28,7 @@ class Pace(Struct, gc=False):
     hidden_lag_s: float = 0.0  # the part that neither `t` nor `seq` shows, and moving devices do
     smoothing_s: float = 0.0
     has_seq: bool = False
+    is_held_up: bool = False  # by the daemon or the broker, so that its delays say nothing of the AP
     # Since the last review:
     readings: int = 0
     total_delay_s: float = 0.0
@@ -37,12 +38,14 @@ class Pace(Struct, gc=False):
         return self.readings > 0 or self.rate_hz > LEAST_RATE_HZ
 
     def note_delay(self, delay_s: float) -> None:
-        if delay_s > NOTABLE_S:
+        if delay_s > NOTABLE_S and not self.is_held_up:
             self.total_delay_s += delay_s
             self.peak_delay_s = max(self.peak_delay_s, delay_s)
 
     def moment(self, t: float, received_s: float) -> float:
         """By its clock. A hidden lag is part of that clock's offset, so it has ended by as much as that falls."""
+        if self.is_held_up and self.clock.is_usable:
+            return min(t + self.clock.offset_s, received_s)
         before_s, time_s = self.clock.offset_s, self.clock.moment(t, received_s)
         if self.hidden_lag_s and (fall_s := before_s - self.clock.offset_s) > NOTABLE_S:
             self.set_hidden_lag(self.hidden_lag_s - fall_s)

@@ -269,6 +269,8 @@ async def connected(settings: Mqtt, filters: list[tuple[str, int]], on_message: 
             if link.error:
                 await changed.wait()
                 changed.clear()
+        if link.error and "were refused" in link.error:
+            raise FpstreamError(f"{link.error}.")
         if link.error:
             raise FpstreamError(f"{link.error}. Is {'the broker' if settings.url else 'the daemon'} running?")
         yield link

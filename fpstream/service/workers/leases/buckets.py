@@ -18,6 +18,7 @@ from fpstream.service.mqtt.login import Login
 TIMEOUT_S = 0.7  # so that a renewal can be tried on a second node before the lease lapses
 CREATE_S = 5.0
 REPLICAS = 3
+NO_ANSWER = "no answer. If that lasts, check that it is a client port, and what the user may publish"
 NOT_CLUSTERED = 10074  # JetStream's code
 
 
@@ -172,4 +173,4 @@ async def _close(client: Client) -> None:
 def _cause(error: Exception) -> str:
     if isinstance(error, errors.ServiceUnavailableError | errors.NoStreamResponseError):
         return "JetStream is off, or has no leader"
-    return "no answer" if isinstance(error, TimeoutError) else str(error)
+    return NO_ANSWER if isinstance(error, TimeoutError) else str(error)
