@@ -1,5 +1,6 @@
 """A load generator that costs almost nothing while it runs: ready-made MQTT packets on a plain loopback socket."""
 
+import contextlib
 import json
 import socket
 import struct
@@ -120,8 +121,9 @@ def play(port: int, pid: int, bursts: list[Burst], prefix: str = "fpstream", rou
     listener.recv(6)
 
     def listen() -> None:
-        while chunk := listener.recv(1 << 20):
-            chunks.append((time.time(), chunk))
+        with contextlib.suppress(ConnectionResetError):  # fixes were still coming when it was shut
+            while chunk := listener.recv(1 << 20):
+                chunks.append((time.time(), chunk))
 
     thread = threading.Thread(target=listen)
     thread.start()

@@ -63,11 +63,14 @@ def smooth(covariance: Complex, subarrays: Index, mirror: Index, smoothed: Compl
     """
     for a in range(len(smoothed)):
         for b in range(a + 1):
-            total = 0j
-            for s in range(len(subarrays)):
-                total += covariance[subarrays[s, a], subarrays[s, b]]
-                if len(mirror):
-                    total += covariance[subarrays[s, mirror[b]], subarrays[s, mirror[a]]]
+            if len(mirror) and mirror[b] < a and mirror[a] < a:  # its mirror image is done, and is the same
+                total = smoothed[mirror[b], mirror[a]]
+            else:
+                total = 0j
+                for s in range(len(subarrays)):
+                    total += covariance[subarrays[s, a], subarrays[s, b]]
+                    if len(mirror):
+                        total += covariance[subarrays[s, mirror[b]], subarrays[s, mirror[a]]]
             smoothed[a, b] = total
             smoothed[b, a] = total.conjugate()
 

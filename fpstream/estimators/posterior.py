@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fpstream.estimators.echoes.refinement import SURE_SIGNALS, refine
+from fpstream.estimators.echoes.refinement import is_guided, refine
 from fpstream.estimators.echoes.scan import EchoModel
 from fpstream.estimators.ellipse import ODD_MISFITS, Calibration, draw_ellipses
 from fpstream.estimators.evidence import Evidence, Model, gather, has_sweeps, model_of, room_for
@@ -28,7 +28,7 @@ from fpstream.model.numeric import Index, Mask, Records
 from fpstream.model.observations import Scans
 from fpstream.radiomap.map import RadioMap
 
-ROUGHNESS = 3.0  # of a posterior that the signals will refine, from where the track expects the device
+ROUGHNESS = 4.5  # of a posterior that the signals will refine, from where the track expects the device
 
 
 class _Search(NamedTuple):
@@ -46,14 +46,6 @@ def _box_in_cells(model: Model, hint: Hint) -> Box:
         x_max=(hint.x_max - model.x_m) / model.cell_m,
         y_max=(hint.y_max - model.y_m) / model.cell_m,
     )
-
-
-@jitable
-def _signals_in(scan: Records) -> int:
-    count = 0
-    for k in range(len(scan)):
-        count += scan[k].signal_size > 0
-    return count
 
 
 @jitable
@@ -83,8 +75,7 @@ def _estimate(
         scan = observations[start[n] : start[n + 1]]
         residuals = out.residuals[start[n] : start[n + 1]]
         evidence = gather(model, scan, hints[n], search.room)
-        is_guided = peaks.shape[1] > 0 and not math.isnan(hints[n].expected_x_m)
-        roughness = ROUGHNESS if is_guided and _signals_in(scan) >= SURE_SIGNALS else 1.0
+        roughness = ROUGHNESS if peaks.shape[1] and is_guided(scan, hints[n]) else 1.0
         for box in (_box_in_cells(model, hints[n]), everywhere):
             count, estimate.log_evidence = integrate(model, evidence, box, roughness, search.leaves)
             leaves = search.leaves[:count]

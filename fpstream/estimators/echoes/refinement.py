@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fpstream.estimators.echoes.scan import EchoModel, Quadratic, Scan, ScanScore, is_scored, score_scan
 from fpstream.estimators.normal import Normal, no_normal, write_height
 from fpstream.estimators.peaks import RADIUS_M, Peak
-from fpstream.estimators.protocol import Estimate, Estimates, HeightEvidence, News
+from fpstream.estimators.protocol import Estimate, Estimates, HeightEvidence, Hint, News
 from fpstream.kinds import AOA
 from fpstream.model.compiling import compiled, jitable
 from fpstream.model.matrix import (
@@ -47,6 +47,15 @@ class _Top(NamedTuple):
 
     scored: ScanScore  # before its last step
     step: Vector
+
+
+@jitable
+def is_guided(observations: Records, hint: Hint) -> bool:
+    """Whether the climb may start from the track. Not with older signals, which lean on its velocity already."""
+    fresh = 0
+    for k in range(len(observations)):
+        fresh += observations[k].signal_size > 0 and observations[k].age_s == 0
+    return fresh >= SURE_SIGNALS and not math.isnan(hint.expected_x_m)
 
 
 @jitable
@@ -149,11 +158,12 @@ def _refine(model: EchoModel, scan: Scan, all_peaks: Records, estimate: Estimate
         return
     widening, peaks = 1 + (WIDENING - 1) * (signals / angles) ** 2, all_peaks[:count]
     best, expected = 0, Vector(scan.hint.expected_x_m, scan.hint.expected_y_m)
+    has_guide = signals >= SURE_SIGNALS and is_guided(scan.observations, scan.hint)
     nothing = Quadratic(Vector(0.0, 0.0), isotropic(0.0))
     top = _Top(ScanScore(0.0, nothing, nothing, 0.0, no_normal()), Vector(0.0, 0.0))
     for n in range(count):
         away = _from(expected, peaks[n])
-        is_expected = n == 0 and signals >= SURE_SIGNALS and dot(away, away) < RADIUS_M**2
+        is_expected = n == 0 and has_guide and dot(away, away) < RADIUS_M**2
         its = _climb(model, scan, widening, peaks[n], expected if is_expected else Vector(peaks[n].x_m, peaks[n].y_m))
         if n == 0 or peaks[n].mass > peaks[best].mass:
             best, top = n, its

@@ -66,7 +66,7 @@ def complete(group: Group, history: History, max_age_s: float | None, *, carries
     history.unspent &= ~group.mask
     if history.heard != group.mask:
         history.let_age(history.heard & ~group.mask, group.time_s, max_age_s)
-    if is_most(group.mask, history.heard) and not carries_all:
+    if (history.heard == group.mask or is_most(group.mask, history.heard)) and not carries_all:
         history.in_step |= group.mask
         taken = history.unspent
     else:

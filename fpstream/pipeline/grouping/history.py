@@ -85,7 +85,7 @@ class History:
         if older_s:
             unrest_s = min(abs(gap_s - older_s), abs(gap_s - last_s), self.beat_s)  # which one lost packet leaves at 0
             self.unrest_s += (unrest_s - self.unrest_s) / UNREST_GAPS
-            self.beat_s = max(min(older_s, last_s), min(max(older_s, last_s), gap_s))
+            _, self.beat_s, _ = sorted((older_s, last_s, gap_s))
         else:
             self.beat_s = min(last_s or math.inf, gap_s)
 
@@ -100,7 +100,8 @@ class History:
         self.settle_awaited()
 
     def settle_awaited(self) -> None:
-        self.awaited = self.in_step if is_most(self.in_step, self.heard) else self.heard
+        is_in_step = self.in_step == self.heard or is_most(self.in_step, self.heard)
+        self.awaited = self.in_step if is_in_step else self.heard
 
     def let_age(self, aps: int, time_s: float, max_age_s: float | None) -> None:
         """Stop counting on those of some APs whose readings are no longer fresh."""
