@@ -52,7 +52,8 @@ class Grouper:
     def add(self, batch: Batch, *, is_timed: bool) -> None:
         """Its readings that have observations, once each has its moment."""
         ap, received_s, bit = batch.ap, batch.received_s, 1 << batch.ap
-        prompt, seq_is_moment = self._live.mask & ~self._paces.laggards, self._paces.seq_is_moment
+        prompt = self._live.mask & ~self._paces.laggards
+        is_by_seq = is_timed and self._paces.seq_is_moment
         for reading in batch.readings:
             if not reading.observations:
                 continue
@@ -64,12 +65,10 @@ class Grouper:
                         continue
                 elif history.repeats:
                     history.repeats.pop(ap, None)
-            group = history.open[-1] if history.open else None
-            is_by_seq = is_timed and seq_is_moment and reading.seq is not None
-            if not (
-                is_by_seq and group and group.seq == reading.seq and not group.mask & bit
-            ):  # which is most often so
-                group = self._group_for(history, reading, ap, received_s, is_timed)
+            # Most readings join the newest group by their `seq`, and need no closer look.
+            newest = history.open[-1] if history.open and is_by_seq and reading.seq is not None else None
+            is_usual = newest and newest.seq == reading.seq and not newest.mask & bit
+            group = newest if is_usual else self._group_for(history, reading, ap, received_s, is_timed)
             if not group:
                 continue
             group.readings[ap] = reading
