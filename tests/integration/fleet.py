@@ -58,7 +58,7 @@ class Fleet(Session):
     def __init__(self, folder, nodes, devices=40, **tables):
         super().__init__(World(ALL_HEAR, devices), self._send)
         self.folder, self.nodes, self.workers = folder, nodes, {}
-        self.http_port = processes.free_port()
+        self.http_ports = defaultdict(processes.free_port)
         self.tables = ALL_HEAR.site_tables() | {"zone": STRIPES, "map": {"learn_from_traffic": False}} | tables
         self.harmed = None  # a node
         self.clients, self.listening = [paho.Client(paho.CallbackAPIVersion.VERSION2) for _ in nodes], set()
@@ -76,8 +76,7 @@ class Fleet(Session):
             url, *others = (f"mqtt://127.0.0.1:{node.port}" for node in self.nodes[first:] + self.nodes[:first])
             workers = {"partitions": PARTITIONS, "nats_urls": [f"nats://{node.clients}" for node in self.nodes]}
             tables = {"mqtt": {"url": url, "fallback_urls": others}, "workers": workers}
-            if not number:
-                tables["http"] = {"listen": f"127.0.0.1:{self.http_port}"}
+            tables["http"] = {"listen": f"127.0.0.1:{self.http_ports[number] - number}"}
             self.config_of(number).parent.mkdir()
             self.config_of(number).write_text(tomli_w.dumps(tables | self.tables))
             self.workers[number] = processes.daemon(self.config_of(number), number)

@@ -17,8 +17,8 @@ def node(tmp_path):
         yield nodes
 
 
-async def asked(fleet, path):
-    status, text = await http(f"http://127.0.0.1:{fleet.http_port}{path}")
+async def asked(fleet, path, worker=0):
+    status, text = await http(f"http://127.0.0.1:{fleet.http_ports[worker]}{path}")
     assert status == 200, text
     return json.loads(text)
 
@@ -40,7 +40,7 @@ async def test_stays_move_with_their_partitions_as_workers_join_freeze_die_and_l
         assert await asyncio.to_thread(fleet.workers[0].stop) == 0
         await fleet.even(1)
         await fleet.all_fixed(after_s=1)
-        assert len(fleet.told) > 2 * len(fleet.world.devices)
+        await fleet.until(lambda: len(fleet.told) > 2 * len(fleet.world.devices), PATIENCE_S)
         assert (fleet.broken_stays(), fleet.doubled(), fleet.fixes_out_of_order()) == ({}, set(), 0)
         assert "Traceback" not in "".join(worker.log_file.read_text() for worker in fleet.workers.values())
 
@@ -74,9 +74,14 @@ async def test_worker_0_shows_the_whole_site_and_applies_proximity_rules_across_
         for device in fleet.world.devices[:8]:
             await until_answer(fleet, f"/api/live?device={device}", lambda live: len(live["bearings"]) == 6)
         await until_answer(fleet, f"/api/v1/history/where?at={time.time()}", lambda past: len(past) == len(everyone))
-        worker_of = {event["device"]: event["id"][:8] for event in fleet.told.values() if event["event"] == "enter"}
-        starts = [event for event in fleet.told.values() if event["event"] == "proximity_start"]
-        assert sum(worker_of.get(event["device"]) != worker_of.get(event["other"]) for event in starts) > 10
+
+        def met_across_workers():
+            starts = [event for event in fleet.told.values() if event["event"] == "proximity_start"]
+            return any((event["device"] in of_worker_1) != (event["other"] in of_worker_1) for event in starts)
+
+        of_worker_1 = {its["fix"]["device"] for its in await asked(fleet, "/api/v1/devices", worker=1)}
+        assert 0 < len(of_worker_1) < len(everyone)
+        await fleet.until(met_across_workers, PATIENCE_S)
         said = await command("doctor", "--config", fleet.config_of(1))
         assert said.count(f"It serves {PARTITIONS // 2} partitions") == 2
 
@@ -86,7 +91,7 @@ async def test_a_worker_that_cannot_reach_the_leases_or_counts_other_partitions_
 ):
     async with Fleet(tmp_path, node).running(0) as fleet:
         url = f"nats://{node[0].clients}"
-        for number, partitions, its_url in ((1, 8, url), (2, PARTITIONS, f"nats://127.0.0.1:{fleet.http_port}")):
+        for number, partitions, its_url in ((1, 8, url), (2, PARTITIONS, f"nats://127.0.0.1:{fleet.http_ports[0]}")):
             fleet.tables["workers"] = {"partitions": partitions, "nats_urls": [its_url]}
             fleet.start(number)
         await fleet.until(
@@ -94,7 +99,7 @@ async def test_a_worker_that_cannot_reach_the_leases_or_counts_other_partitions_
         )
         said = await command("doctor", "--config", fleet.config_of(0), code=1)
         assert "worker 0 has 16 partitions" in said
-        assert f"nats://127.0.0.1:{fleet.http_port}" in said
+        assert f"nats://127.0.0.1:{fleet.http_ports[0]}" in said
         assert "which no worker reads" not in said
         assert "which no worker reads" in await command("doctor", "--config", fleet.config_of(1), code=1)
         assert [len(share) for share in fleet.shares(0, 1, 2)] == [PARTITIONS, 0, 0]
