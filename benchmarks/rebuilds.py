@@ -42,9 +42,9 @@ def run(job: rebuild.Job) -> str:
 
 def main() -> None:
     for places in (100, 1000):
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, memo.new_file(Path(folder)) as memo_file:
             world = World(scene := hall(41))
-            job = rebuild.Job(config_of(scene).site, folder, 3, has_traffic_news=False, memo_file=memo.new_file())
+            job = rebuild.Job(config_of(scene).site, folder, 3, has_traffic_news=False, memo_file=memo_file)
             add_places(Path(folder), world, places)
             whole = run(job)
             add_places(Path(folder), world, 1)

@@ -2,6 +2,7 @@
 
 import msgspec
 import numpy as np
+import pytest
 
 from fpsim import World, hall
 from fpstream.mapping import build
@@ -18,9 +19,9 @@ CONFIG = config_of(SCENE)
 
 
 class Store:
-    def __init__(self, folder):
+    def __init__(self, folder, memo_file=None):
         self.folder, self.world = folder, World(SCENE)
-        self.job = Job(CONFIG.site, str(folder), 9, has_traffic_news=False, memo_file=memo.new_file())
+        self.job = Job(CONFIG.site, str(folder), 9, has_traffic_news=False, memo_file=memo_file)
 
     def add(self, places, session="a", claimed=None):
         messages = self.world.survey(np.array(places, float), 2, 0, session)
@@ -31,8 +32,14 @@ class Store:
         return decode_map(maps.read(self.folder, rebuild(msgspec.structs.replace(self.job, **changes))))
 
 
-def test_a_new_place_is_taken_in_without_calibrating_unless_something_speaks_for_that(tmp_path, monkeypatch):
-    store, learn, calibrated = Store(tmp_path), build.learn, []
+@pytest.fixture
+def memo_file(tmp_path):
+    with memo.new_file(tmp_path) as file:
+        yield file
+
+
+def test_a_new_place_is_taken_in_without_calibrating_unless_something_speaks_for_that(tmp_path, memo_file, monkeypatch):
+    store, learn, calibrated = Store(tmp_path, memo_file), build.learn, []
     monkeypatch.setattr(build, "learn", lambda *given: calibrated.append(len(given[1])) or learn(*given))
     store.add(store.world.grid_points(80))
     whole = store.rebuilt()

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import math
-import os
 import sqlite3
 import time
 from collections.abc import Callable
@@ -58,13 +57,10 @@ class MapKeeper:
             await serve(self._pipeline, self._pipeline.version, None)
 
     async def run(self) -> None:
-        memo_file = memo.new_file()
-        try:
+        with memo.new_file(self._store.database.folder) as memo_file:
             await self._keep_current(memo_file)
-        finally:
-            os.close(memo_file)
 
-    async def _keep_current(self, memo_file: int) -> None:
+    async def _keep_current(self, memo_file: int | None) -> None:
         async with asyncio.TaskGroup() as tasks:
             while True:
                 try:
@@ -142,7 +138,7 @@ class MapKeeper:
         waited = now_s - self._built_s >= self.config.map.rebuild_every_s
         return now_s >= self._retry_at_s and (waited or (eager and now_s - self._changed_s >= QUIET_S))
 
-    async def _rebuild(self, memo_file: int) -> None:
+    async def _rebuild(self, memo_file: int | None) -> None:
         started_s, revision, storage = time.monotonic(), self.counts.revision, self.config.storage
         self._built_s = started_s
         learns, is_for_traffic = self.config.map.learn_from_traffic, not self._is_outdated()

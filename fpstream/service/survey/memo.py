@@ -1,11 +1,15 @@
 """What one rebuild worker leaves for the next.
 
-It lies in a nameless file in memory, which only the daemon and its workers have open. So it may be pickled, and it
+It lies in a nameless file, which only the daemon and its workers have open. So it may be pickled, and it
 ends with the daemon.
 """
 
+import contextlib
 import os
 import pickle
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from fpstream.mapping.build import Calibration
@@ -18,8 +22,15 @@ class Memo(NamedTuple):
     version: int  # of the map that both gave
 
 
-def new_file() -> int:
-    return os.memfd_create("fpstream-rebuild")
+@contextlib.contextmanager
+def new_file(folder: Path) -> Iterator[int | None]:
+    """Its descriptor. With none, every rebuild is a whole one."""
+    with contextlib.ExitStack() as stack:
+        try:
+            file = stack.enter_context(tempfile.TemporaryFile(dir=folder)).fileno()
+        except OSError:
+            file = None
+        yield file
 
 
 def take(file: int) -> Memo | None:
@@ -35,6 +46,9 @@ def take(file: int) -> Memo | None:
 
 
 def leave(file: int, memo: Memo) -> None:
-    with os.fdopen(file, "wb", closefd=False) as stream:
-        stream.seek(0)
-        pickle.dump(memo, stream, pickle.HIGHEST_PROTOCOL)
+    try:
+        with os.fdopen(file, "wb", closefd=False) as stream:
+            stream.seek(0)
+            pickle.dump(memo, stream, pickle.HIGHEST_PROTOCOL)
+    except OSError:  # the disk is full, and the survey needs it more
+        os.ftruncate(file, 0)
