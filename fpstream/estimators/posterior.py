@@ -28,7 +28,9 @@ from fpstream.model.numeric import Index, Mask, Records
 from fpstream.model.observations import Scans
 from fpstream.radiomap.map import RadioMap
 
-ROUGHNESS = 4.5  # of a posterior that the signals will refine, from where the track expects the device
+# Of a posterior that the signals will refine, from where the track expects the device. The residuals still come from
+# it: with 4.5, they are rough enough to feign a lag.
+ROUGHNESS = 3.0
 
 
 class _Search(NamedTuple):
