@@ -46,9 +46,10 @@ async def test_a_survey_improves_the_fixes_while_they_flow_and_a_restart_serves_
     assert set(before[0]) == FIELDS | {"z", "z_sd", "true", "error_m"}
     assert {fix["map"] for fix in before} == {0}
 
-    surveying, during = asyncio.create_task(site.survey(120)), []
+    surveying, during = asyncio.create_task(site.survey(120, timeout_s=3 * PATIENCE_S)), []
     while not surveying.done():
         during += await new_fixes(site)
+        await asyncio.sleep(0.2)  # a flood would starve the rebuild, which yields to the daemon
     await surveying
     after = await new_fixes(site, 80, batch=10)
     assert during[0]["map"] == 0

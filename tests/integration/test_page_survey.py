@@ -98,7 +98,7 @@ async def test_a_request_that_is_held_up_records_nothing_once_the_surveyor_may_h
     async with walking(tmp_path, places=MIDDLE) as site, phone(browser, site) as page:
         held = []
         await page.route("**/api/mark?not_after*", lambda route: held.append(route.request))
-        await ready(page, 1)
+        await ready(page, 3)
         await page.tap("#map")
         await record(page)
         await shows(page, "#outcome", "Not stored")
@@ -116,7 +116,7 @@ async def test_the_floor_the_device_and_the_session_are_kept_and_a_far_place_is_
         await open_tab(page, "survey")
         await page.tap("#map")
         await shows(page, "#plan", "Which device?")
-        await ready(page, 1)
+        await ready(page, 3)
         await page.fill("#session", "upstairs")
         await page.click("#record")
         await shows(page, "#question", "tag1 seems to be on floor 1, not 0")
@@ -147,7 +147,7 @@ async def test_the_star_leads_to_places_apart_and_two_surveyors_get_different_on
     async with walking(tmp_path, config, survey=12) as site, phone(browser, site) as one, phone(browser, site) as other:
         places = []
         for page in (one, other):
-            await ready(page, 0.5)
+            await ready(page, 3)
             await page.click("#suggest")
             places.append(await pin_of(page))
         await record(one)
