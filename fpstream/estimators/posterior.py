@@ -28,9 +28,7 @@ from fpstream.model.numeric import Index, Mask, Records
 from fpstream.model.observations import Scans
 from fpstream.radiomap.map import RadioMap
 
-# Of a posterior that the signals will refine, from where the track expects the device. The residuals still come from
-# it: with 4.5, they are rough enough to feign a lag.
-ROUGHNESS = 3.0
+ROUGHNESS = 3.0  # of a posterior that the signals will refine, from where the track expects the device
 
 
 class _Search(NamedTuple):
@@ -77,7 +75,8 @@ def _estimate(
         scan = observations[start[n] : start[n + 1]]
         residuals = out.residuals[start[n] : start[n + 1]]
         evidence = gather(model, scan, hints[n], search.room)
-        roughness = ROUGHNESS if peaks.shape[1] and is_guided(scan, hints[n]) else 1.0
+        may_be_rough = peaks.shape[1] > 0 and not hints[n].needs_fine_residuals
+        roughness = ROUGHNESS if may_be_rough and is_guided(scan, hints[n]) else 1.0
         for box in (_box_in_cells(model, hints[n]), everywhere):
             count, estimate.log_evidence = integrate(model, evidence, box, roughness, search.leaves)
             leaves = search.leaves[:count]

@@ -35,6 +35,7 @@ class Hint(Record, gc=False):
     new_within_s: float = math.inf  # older observations have been in an earlier scan
     height_m: float = math.nan  # above its floor; NaN for that which the map is drawn for
     height_variance: float = 0.0  # on top of the little that the map allows for
+    needs_fine_residuals: bool = False  # they will be searched for a lag, which rough ones can feign
     luck: float = math.nan  # from 0 to 1, to have the estimate drawn from the posterior
 
 

@@ -202,7 +202,9 @@ class Pipeline:
         else:
             tracks = [SavedTrack.new(device.id) for device in devices]
         tracker = Tracker(header, tracks, transmissions.timings, self.roster.heights_m(transmissions.devices))
-        estimates = prepared.estimator.estimate(transmissions.scans, tracker.hints())
+        hints = tracker.hints()
+        hints["needs_fine_residuals"] = self._skews.is_looking
+        estimates = prepared.estimator.estimate(transmissions.scans, hints)
         tracked = tracker.update(estimates, self.site.bounds)
         if self._regions:
             confine(tracked, header.grid.floors, self._regions)

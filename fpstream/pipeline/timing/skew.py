@@ -24,7 +24,7 @@ MEMORY = 150.0  # fresh observations of one AP: with more, the map's own errors 
 BIAS_MEMORY, MOST_BIAS = 30.0, 2.0  # a constant error, as from a wrong heading, is taken out first
 
 # Log likelihood ratios: for a first lag, since every AP is tried every second; and for what there is reason to expect.
-PROOF, LESSER_PROOF = 10.0, 3.0
+PROOF, LESSER_PROOF = 11.0, 3.0
 STRIDE = 0.6  # of the likeliest skew: the rest is found next time, where too much would upset the others
 TANGLED = 7.0  # over the APs other than the most suspect: several have lags of their own
 CROSS_TALK_S, DOUBT_A_SKEW = 0.1, 3.0  # what one AP's lag feigns in the others; the doubt that any more gives
@@ -71,10 +71,10 @@ class Skews:
         self._paces = paces
         self._trials = Trial.zeros(len(paces.of))
         self._scores = np.zeros((len(paces.of), len(SKEWS_S)))
-        self._any_is_open = True
+        self.is_looking = True
 
     def observe(self, scans: Scans, residuals: Records, tracked: Records) -> None:
-        if self._any_is_open:
+        if self.is_looking:
             _score(scans.start, scans.observations, residuals, tracked, self._trials, self._scores)
 
     def review(self) -> None:
@@ -90,7 +90,7 @@ class Skews:
         self._scores *= kept[:, None]
         trials["weight"] *= kept
         trials["is_open"] = ~is_by_seq | seems_late
-        self._any_is_open = bool(trials["is_open"].any())
+        self.is_looking = bool(trials["is_open"].any())
 
     def _refute_seq(self, aps: Index, delays_s: Real) -> bool:
         """APs that seem to lag by their `seq` may in truth measure later, each by as much as it seems to lag."""
