@@ -41,7 +41,7 @@ FRAME_TERMS = 4  # a shift, a turn and a scale
 def trust_of(
     site: Site, radio_map: RadioMap, knowledge: Knowledge, traffic: Traffic, validated: Trust | None, surveyed_xy: Real
 ) -> Trust:
-    """Where a survey has `validated` the map, this only adds to that for the traffic that lies beyond the survey."""
+    """Where a survey has `validated` the map, this only adds to that for the places and APs that it lacks."""
     some = traffic.take(np.random.default_rng(0).permutation(len(traffic.scans))[:SCANS])
     scans = corrected(site, some.scans, gains_of(knowledge))
 
@@ -55,7 +55,8 @@ def trust_of(
     bend_m = BEND * math.sqrt(np.median(trace(symmetric_of(refined["spread"]))) / 2)
     if validated:
         gap_m, _ = scipy.spatial.KDTree(surveyed_xy).query(np.column_stack([refined["x_m"], refined["y_m"]]))
-        return replace(validated, frame_m=bend_m * math.sqrt(np.mean(gap_m > SURVEYED_M)))
+        beyond_m = bend_m * math.sqrt(np.mean(gap_m > SURVEYED_M))
+        return replace(validated, frame_m=max(beyond_m, _unsurveyed_aps_m(radio_map, knowledge, bend_m)))
     typical_misfit = max(float(np.median(misfits)), LEAST_MISFIT)
     return replace(
         AS_MODELLED,
@@ -65,6 +66,13 @@ def trust_of(
         lost_misfit=float(np.clip(np.quantile(misfits, LOST_QUANTILE), Trust().lost_misfit, MOST_LOST_MISFIT)),
         frame_m=math.hypot(_frame_m(site, knowledge), bend_m),
     )
+
+
+def _unsurveyed_aps_m(radio_map: RadioMap, knowledge: Knowledge, bend_m: float) -> float:
+    """An AP that traffic alone has taught is in no held-out sample, so the survey cannot vouch for its share."""
+    fits = radio_map.header.fits
+    unsurveyed = [known for ap, known in knowledge.items() if known.traffic and not fits[ap].places]
+    return math.sqrt(sum(bend_m**2 + known.bend_m**2 for known in unsurveyed) / len(fits))
 
 
 def _cov_scale(scans: Scans, relative_misfits: Real) -> float:
