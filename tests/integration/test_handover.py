@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import signal
 import time
 
 import pytest
@@ -79,6 +80,21 @@ async def test_what_a_worker_had_in_hand_when_it_was_frozen_is_never_sent(node):
         link.publish_all([("fpstream/fix/a", b"after")])
         await until(lambda: len(heard) > 1)
         assert [body for _, body in heard] == [b"before", b"after"]
+
+
+async def test_a_partition_is_handed_back_only_once_the_broker_has_its_last_fix(node, tmp_path):
+    (folder := tmp_path / "broker").mkdir()
+    with nats_nodes(folder, 1) as [broker]:
+        node.mqtt = Mqtt(f"mqtt://127.0.0.1:{broker.port}")
+        async with holding(node) as (link, shares, heard):
+            broker.send(signal.SIGSTOP)
+            link.publish_all([("fpstream/fix/a", b"last")])
+            handing_back = asyncio.create_task(shares.hand_back({0}))
+            await asyncio.wait([handing_back], timeout=0.3)
+            assert not handing_back.done()
+            broker.send(signal.SIGCONT)
+            await handing_back
+            await until(lambda: heard == [("fpstream/fix/a", b"last")])
 
 
 async def test_a_replaced_holder_can_store_nothing_and_the_next_sends_what_was_stored(node):

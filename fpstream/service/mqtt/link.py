@@ -23,6 +23,7 @@ from fpstream.service.mqtt.packets import plain_publish
 TIMEOUT_S = 3.0  # a broker that takes longer to answer is stalled
 BACKOFF_S = 0.1, 1.5
 PROBE_S = 0.25, 2.0  # between round trips: under heavy traffic, and otherwise
+ANSWER_S = 60.0  # for a round trip behind a backlog that keeps coming
 STALL_S = 1.0  # a broker that leaves a question unanswered for this long is holding readings back too
 BEHIND_S, BEHIND_MESSAGES = 0.5, 1000  # a round trip that waits this long behind this many messages means a backlog
 RECEIVE_BUFFER_BYTES = 1 << 19  # what waits in the kernel cannot be shed
@@ -124,6 +125,12 @@ class Link:
                 return True
         return False
 
+    async def flush(self) -> None:
+        """Wait until the broker has passed on all that was queued, or has stalled."""
+        with contextlib.suppress(aiomqtt.MqttError):
+            if self._client:
+                await self._round_trip(self._client, TIMEOUT_S)
+
     async def run(self) -> None:
         delay_s = BACKOFF_S[0]
         while True:
@@ -210,6 +217,9 @@ class Link:
             await anext(client.messages)
         raise FpstreamError("it closed the connection")
 
+    async def _round_trip(self, client: aiomqtt.Client, timeout_s: float) -> None:
+        await client.subscribe(f"{self._login.settings.prefix}/probe", timeout=timeout_s)
+
     async def _probe(self, client: aiomqtt.Client) -> None:
         """The answer to a subscription queues behind all that the broker has sent, so it measures the backlog."""
         probed_s, probed_at = time.monotonic(), self._received
@@ -222,7 +232,7 @@ class Link:
             if time.monotonic() - probed_s < PROBE_S[1] and is_calm:
                 continue
             probed_s, probed_at = time.monotonic(), self._received
-            answer = asyncio.ensure_future(client.subscribe(f"{self._login.settings.prefix}/probe", timeout=60))
+            answer = asyncio.ensure_future(self._round_trip(client, ANSWER_S))
             try:
                 quiet_s = 0.0
                 while not answer.done():

@@ -49,8 +49,10 @@ class Shares:
         self.on_change([])
 
     async def hand_back(self, partitions: set[int]) -> None:
-        """Only once their events are delivered, since the next holder would send those too."""
+        """Only once all is delivered, or the next holder would double their events and overtake their fixes."""
         self._stop_serving(partitions)
+        if partitions:
+            await self._outputs.post.link.flush()
         async with asyncio.TaskGroup() as tasks:
             self._handing_back = [tasks.create_task(self._hand_back(partition)) for partition in partitions]
 
