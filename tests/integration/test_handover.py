@@ -16,7 +16,7 @@ from fpstream.pipeline.step import Pipeline
 from fpstream.service.mqtt.link import connected
 from fpstream.service.mqtt.login import Login
 from fpstream.service.outputs.all import Outputs
-from fpstream.service.workers.leases.buckets import Buckets
+from fpstream.service.workers.leases.buckets import Buckets, UnsureError
 from fpstream.service.workers.leases.holder import Holder
 from fpstream.service.workers.leases.lease import VALID_S, LapsedError, Lease
 from fpstream.service.workers.leases.shares import Shares
@@ -95,6 +95,31 @@ async def test_a_partition_is_handed_back_only_once_the_broker_has_its_last_fix(
             broker.send(signal.SIGCONT)
             await handing_back
             await until(lambda: heard == [("fpstream/fix/a", b"last")])
+
+
+async def test_of_workers_that_claim_a_partition_at_once_on_a_cluster_only_one_gets_it(tmp_path):
+    async def race(buckets, partition):
+        leases = [Lease(its, worker, 1) for worker, its in enumerate(buckets)]
+        for lease in leases:
+            await lease.others()
+        await asyncio.gather(*(lease.take() for lease in leases))
+        await (await PartitionShelf(buckets[0], leases[0], partition).fetch()).release()
+        shelves = [await PartitionShelf(*its, partition).fetch() for its in zip(buckets, leases, strict=True)]
+        return await asyncio.gather(*(shelf.claim() for shelf in shelves), return_exceptions=True)
+
+    with nats_nodes(tmp_path, 3) as nodes:
+        urls = tuple(f"nats://{its.clients}" for its in nodes)
+        login = Login.of(Mqtt(f"mqtt://127.0.0.1:{nodes[0].port}"))
+        buckets, winners = [Buckets(urls, login, worker) for worker in range(3)], []
+        async with asyncio.timeout(PATIENCE_S):
+            while len(winners) < 30:
+                try:
+                    winners.append((await race(buckets, len(winners))).count(True))
+                except (UnsureError, LapsedError):  # during the first elections
+                    await asyncio.sleep(0.1)
+        for its in buckets:
+            await its.close()
+    assert max(winners) == 1
 
 
 async def test_a_replaced_holder_can_store_nothing_and_the_next_sends_what_was_stored(node):

@@ -1,7 +1,7 @@
 """A partition's record: who holds it, and its presence.
 
-Each write names the revision that it follows. So of two workers that claim a partition one fails, and a worker that
-has been replaced can store nothing, and hence publish no new event.
+Each write names the revision that it follows. So a worker that has been replaced can store nothing, and hence publish
+no new event. But a cluster of NATS 2.9 may accept several such writes that come at once, so a claim takes a ticket too.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from msgspec import Struct
 from fpstream.model.errors import FpstreamError
 from fpstream.service.logs import log
 from fpstream.service.workers.leases.buckets import Bucket, Buckets, UnsureError
-from fpstream.service.workers.leases.lease import Lease
+from fpstream.service.workers.leases.lease import LEASES, Lease
 from fpstream.storage.presence import Change, Presence
 
 FORMAT = 1
@@ -59,7 +59,7 @@ class PartitionShelf:
             self._presence = msgspec.msgpack.decode(self._record.presence, type=Presence)
         except msgspec.DecodeError as error:
             self._set_aside(error)
-        return await self._put(self._lease.member.key)
+        return await self._take_the_ticket() and await self._put(self._lease.member.key)
 
     async def read(self) -> Presence:
         return self._presence
@@ -77,6 +77,11 @@ class PartitionShelf:
 
     async def release(self) -> None:
         await self._put(None)
+
+    async def _take_the_ticket(self) -> bool:
+        """Only one worker can create a key. It expires like a lease, in case that one gets no further."""
+        ticket = f"claim.{self.partition}.{self._revision}"
+        return bool(await self._buckets.swap(LEASES, ticket, b"", revision=0))
 
     async def _put(self, holder: str | None) -> bool:
         """It tries until the outcome is certain. False if the partition is not this worker's."""
