@@ -48,7 +48,7 @@ def test_a_changed_ap_is_named_and_then_serves_as_well_as_before(site, fault, le
     assert set(rig.findings()) == left
     assert [fit.has_changed for fit in rig.map.header.fits] == [ap.id in named for ap in HALL.aps]
     after = rig.single_fixes()
-    most = 1.7 if fault.other else 1.35  # two of six APs have lost their survey
+    most = 1.5 if fault.other else 1.35  # two of six APs have lost their survey
     assert after.errors.mean() < most * site.single_fixes().errors.mean()
     assert after.coverage > 0.88
 

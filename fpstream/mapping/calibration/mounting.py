@@ -1,5 +1,6 @@
 """How one AP is mounted, found afresh: near enough for the finer fits to start from."""
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -53,6 +54,18 @@ def mounting_of(site: Site, number: int, placed: Placed) -> Mounting:
     is_far = moved.bearing and math.dist(moved.bearing.pose[:2], ap.position[:2]) > FAR_M
     is_better = any(trials.leads(moved, best, width_deg) for width_deg in (AGREE_DEG, CLOSE_DEG))
     return moved if is_far and is_better else best
+
+
+def on_vacated_brackets(site: Site, mountings: dict[int, Mounting]) -> dict[int, Mounting]:
+    """An AP that is found by the place that another has left was swapped, and that place was taped."""
+    moved = {ap: its.bearing for ap, its in mountings.items() if its.bearing and its.is_elsewhere}
+    vacated = {ap: Pose.of(site.aps[ap], site.device_height_m) for ap in moved if site.aps[ap].position}
+    settled = dict(mountings)
+    for (ap, bearing), (other, taped) in itertools.product(moved.items(), vacated.items()):
+        if site.aps[ap].floor == site.aps[other].floor and math.dist(bearing.pose[:2], taped[:2]) < FAR_M:
+            pose = bearing.pose._replace(x=taped.x, y=taped.y, height_m=taped.height_m)
+            settled[ap] = Mounting(bearing._replace(pose=pose), mountings[ap].gains)
+    return settled
 
 
 class _Trials:
