@@ -85,5 +85,5 @@ async def test_the_daemon_serves_its_rolled_back_map_and_builds_on_its_survey(fo
         assert (site.status["map"], site.status["map_samples"], site.status["samples"]) == (3, 40, 43)
         assert site.status["map_error"] is None
         await site.send([{"id": "new", "x": 1, "y": 1, "readings": {"plain": {"rssi": -55}}}])
-        await site.until(lambda: site.status["map_samples"] == 44)
+        await site.until(lambda: site.status["map_samples"] == 44, timeout_s=120)  # the builder may have to compile
         assert site.status["map"] == 4
