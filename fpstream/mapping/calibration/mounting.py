@@ -1,6 +1,5 @@
 """How one AP is mounted, found afresh: near enough for the finer fits to start from."""
 
-import itertools
 import math
 from typing import NamedTuple
 
@@ -57,14 +56,18 @@ def mounting_of(site: Site, number: int, placed: Placed) -> Mounting:
 
 
 def on_vacated_brackets(site: Site, mountings: dict[int, Mounting]) -> dict[int, Mounting]:
-    """An AP that is found by the place that another has left was swapped, and that place was taped."""
+    """An AP that is found near the place that another has left was swapped, and that place was taped."""
     moved = {ap: its.bearing for ap, its in mountings.items() if its.bearing and its.is_elsewhere}
-    vacated = {ap: Pose.of(site.aps[ap], site.device_height_m) for ap in moved if site.aps[ap].position}
+    vacated = [site.aps[ap] for ap in moved if site.aps[ap].position]
     settled = dict(mountings)
-    for (ap, bearing), (other, taped) in itertools.product(moved.items(), vacated.items()):
-        if site.aps[ap].floor == site.aps[other].floor and math.dist(bearing.pose[:2], taped[:2]) < FAR_M:
-            pose = bearing.pose._replace(x=taped.x, y=taped.y, height_m=taped.height_m)
-            settled[ap] = Mounting(bearing._replace(pose=pose), mountings[ap].gains)
+    for ap, bearing in moved.items():
+        found = bearing.pose
+        for other in vacated:
+            taped = Pose.of(other, site.device_height_m)
+            is_near = math.dist((found.x, found.y), (taped.x, taped.y)) < FAR_M
+            if is_near and other.floor == site.aps[ap].floor:
+                pose = found._replace(x=taped.x, y=taped.y, height_m=taped.height_m)
+                settled[ap] = Mounting(bearing._replace(pose=pose), mountings[ap].gains, is_elsewhere=False)
     return settled
 
 
